@@ -1,0 +1,17 @@
+"""The one error that users are meant to see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Bad input. The message names the cause, and the command exits with status 2."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or the choices."""
+    options = sorted(known)
+    folded = {option.casefold(): option for option in options}
+    if nearest := get_close_matches(name.casefold(), folded, n=1):
+        return f" Did you mean '{folded[nearest[0]]}'?"
+    return f" Known: {', '.join(options[:12])}." if options else ""

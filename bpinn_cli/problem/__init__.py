@@ -1,0 +1,1 @@
+"""A problem file and its data, turned into a validated problem."""
