@@ -1,0 +1,3 @@
+from bpinn_cli.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Draws, turned into diagnostics, a status and metrics."""

@@ -1,0 +1,82 @@
+"""Everything that is reported about a finished run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bpinn_cli.analysis.diagnostics import convergence_doubts, diagnose, verdict
+from bpinn_cli.analysis.metrics import field_metrics, parameter_metrics, probe_metrics
+from bpinn_cli.analysis.prediction import STATISTICS, Predictor, summarise
+from bpinn_cli.analysis.references import exact_posterior, limit_law
+from bpinn_cli.analysis.residuals import standardised_residuals
+from bpinn_cli.problem.schema import Problem, Truth
+from bpinn_cli.samplers.base import Outcome
+from bpinn_cli.settings import Settings
+
+IDENTIFIED_BELOW = 0.5
+"""A parameter is identified when its sd is under this share of its prior's, on the normal scale."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """`summary` begins summary.json. `values` has each unknown number's (chains, draws)."""
+
+    summary: dict[str, Any]
+    values: dict[str, Tensor]
+    residuals: dict[str, Tensor]
+    predictor: Predictor
+
+
+def assess(problem: Problem, truth: Truth, settings: Settings, outcome: Outcome) -> Assessment:
+    draws, unknowns = outcome.draws, problem.unknowns
+    standard = dict(zip(unknowns, draws.standard.unbind(-1), strict=True))
+    values = {name: prior.value(standard[name]) for name, prior in unknowns.items()}
+    diagnostics = diagnose(draws, list(unknowns))
+    parameters = {
+        name: dict(zip(STATISTICS, summarise(values[name].flatten()).tolist(), strict=True))
+        | {"ess": diagnostics[name].ess, "rhat": diagnostics[name].rhat}
+        | {"identified": bool(standard[name].std() < IDENTIFIED_BELOW)}
+        | ({"truth": truth.parameters[name]} if name in truth.parameters else {})
+        for name in unknowns
+    }
+    predictor = Predictor(problem, outcome.fields, outcome.standard)
+    residuals = standardised_residuals(predictor, {n: p["mean"] for n, p in parameters.items()})
+    doubts = convergence_doubts(diagnostics, len(draws.standard)) + outcome.doubts
+    status, reasons = verdict(doubts)
+
+    if problem.parameters:
+        if settings.model == "paper":
+            strengths = [
+                settings.physics.strength(problem.size, r.is_condition) for r in problem.relations
+            ]
+            reference = limit_law(problem, truth, strengths)
+        else:
+            start = draws.standard.mean((0, 1))[: len(problem.parameters)]
+            reference = exact_posterior(problem, truth, start)
+        own = {name: values[name] for name in problem.parameters}
+        metrics = parameter_metrics(own, truth, reference)
+        reference_name = reference.name if reference else None
+    else:
+        metrics = probe_metrics(problem, truth, draws.probes)
+        reference_name = "truth" if metrics else None
+    metrics |= field_metrics(predictor, truth)
+    metrics["chi2"] = float(torch.cat(list(residuals.values())).square().mean())
+
+    summary = {
+        "model": settings.model,
+        "status": status,
+        "reasons": reasons,
+        "parameters": parameters,
+        "metrics": metrics,
+        "reference": reference_name,
+        "sampler": settings.sampler.name,
+        "diagnostics": {name: vars(result) for name, result in diagnostics.items()},
+        "data": {
+            o.name: {"rows": len(o.data.values), "missing": o.data.missing}
+            | ({"sigma": o.sigma} if isinstance(o.sigma, float) else {})
+            for o in problem.observations
+        },
+    }
+    return Assessment(summary | outcome.details, values, residuals, predictor)

@@ -1,0 +1,81 @@
+"""Distances between draws and a reference law."""
+
+import math
+from dataclasses import dataclass
+
+import ot
+import torch
+from torch import Tensor
+from torch.distributions import MultivariateNormal, kl_divergence
+
+
+def normal_nodes(count: int, dimension: int) -> Tensor:
+    """Evenly spread standard normal points: in one dimension, its quantiles."""
+    engine = torch.quasirandom.SobolEngine(dimension)
+    nodes: Tensor = torch.special.ndtri(engine.draw(count, dtype=torch.float64) + 0.5 / count)
+    return nodes
+
+
+@dataclass(frozen=True)
+class Law:
+    """A law as weighted (K, p) nodes, with its log density at them."""
+
+    name: str
+    nodes: Tensor
+    weights: Tensor
+    log_density: Tensor
+    gaussian: MultivariateNormal | None = None
+
+    @classmethod
+    def normal(cls, name: str, mean: Tensor, covariance: Tensor) -> "Law":
+        law = MultivariateNormal(mean, covariance, validate_args=False)
+        nodes = mean + normal_nodes(2**14, len(mean)) @ law.scale_tril.T
+        weights = torch.full_like(nodes[:, 0], 1 / len(nodes))
+        return cls(name, nodes, weights, law.log_prob(nodes), law)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.weights @ self.nodes
+
+    @property
+    def covariance(self) -> Tensor:
+        return torch.atleast_2d(self.nodes.T.cov(correction=0, aweights=self.weights))
+
+
+def distances(draws: Tensor, reference: Law) -> dict[str, float]:
+    """W2 for the (draws, p) themselves, and total variation for the Gaussian fitted to them.
+
+    Above one dimension W2 is between fitted Gaussians too, since transport between finite
+    samples would measure mostly the gaps between them.
+    """
+    mean, covariance = draws.mean(0), torch.atleast_2d(draws.T.cov())
+    if draws.shape[1] == 1:
+        squared = ot.emd2_1d(draws.numpy(), reference.nodes.numpy(), b=reference.weights.numpy())
+    else:
+        moments = (mean, reference.mean, covariance, reference.covariance)
+        squared = ot.gaussian.bures_wasserstein_distance(*(m.numpy() for m in moments)) ** 2
+    metrics = {"w2": math.sqrt(squared), "w2_squared": float(squared)}
+    cholesky, failed = torch.linalg.cholesky_ex(covariance)
+    if failed:
+        return metrics | {"tvd": 1.0, "tvd_lower": 1.0, "tvd_upper": 1.0}
+    fitted = MultivariateNormal(mean, scale_tril=cholesky)
+    return metrics | total_variation(fitted, reference)
+
+
+def total_variation(fitted: MultivariateNormal, reference: Law) -> dict[str, float]:
+    """Its value, and paper 1's bounds (4.6): squared Hellinger distance below, Pinsker's above."""
+    log_ratio = fitted.log_prob(reference.nodes) - reference.log_density
+    value = float(reference.weights @ (1 - log_ratio.exp()).clamp(min=0))
+    if (other := reference.gaussian) is not None:
+        middle = (fitted.covariance_matrix + other.covariance_matrix) / 2
+        gap = fitted.mean - other.mean
+        volumes = (fitted.covariance_matrix.logdet() + other.covariance_matrix.logdet()) / 2
+        overlap = (
+            (volumes - middle.logdet()) / 2 - gap @ torch.linalg.solve(middle, gap) / 8
+        ).exp()
+        divergence = min(kl_divergence(fitted, other), kl_divergence(other, fitted))
+    else:
+        overlap = reference.weights @ (log_ratio / 2).exp()
+        divergence = -reference.weights @ log_ratio
+    lower, upper = max(1 - float(overlap), 0.0), min(math.sqrt(max(float(divergence), 0) / 2), 1.0)
+    return {"tvd": value, "tvd_lower": lower, "tvd_upper": upper}

@@ -1,0 +1,98 @@
+"""Any expression of the fields and parameters, evaluated on the posterior's draws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from sympy import Expr
+from torch import Tensor
+
+from bpinn_cli.model.fields import Ensemble
+from bpinn_cli.model.terms import in_networks
+from bpinn_cli.problem.calculus import Jet
+from bpinn_cli.problem.schema import Problem, geometry
+from bpinn_cli.samplers.base import spread
+from bpinn_cli.workers import each, pieces
+
+NUMBERS_AT_ONCE = 4_000_000
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Draws of every field, and with each the unknown numbers on their standard scale."""
+
+    problem: Problem
+    fields: list[Ensemble]
+    standard: Tensor
+
+    def thinned(self, networks: int, changes: int) -> "Predictor":
+        """At most this many networks, each with at most this many changes."""
+        groups = len(self.fields[0].weights)
+        each_has = len(self.standard) // groups
+        rows, columns = spread(groups, networks), spread(each_has, changes)
+        fields = [
+            replace(
+                field,
+                weights=field.weights[rows],
+                changes=None if field.changes is None else field.changes[rows][:, columns],
+            )
+            for field in self.fields
+        ]
+        standard = self.standard.unflatten(0, (groups, each_has))[rows][:, columns]
+        return Predictor(self.problem, fields, standard.flatten(0, 1))
+
+    def reduce(
+        self, expression: Expr, points: Tensor, reduction: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """`reduction` of the (draws, points) values, which are made a few points at a time."""
+        operator = in_networks(self.problem, expression)
+        used = [f for f in self.fields if any(jet.field == f.form.name for jet in operator.jets)]
+        parameters = {
+            name: prior.value(self.standard[:, index, None])
+            for index, (name, prior) in enumerate(self.problem.parameters.items())
+        }
+
+        def evaluate(part: slice) -> Tensor:
+            values = geometry(self.problem.domain, points[part], expression) | parameters
+            for field in used:
+                values |= field.values(points[part], operator.jets)
+            (value,) = operator.value(values)
+            assert isinstance(value, Tensor)
+            return reduction(value)
+
+        cost = sum(field.cost for field in used) * len(operator.jets)
+        return torch.cat(each(evaluate, pieces(len(points), NUMBERS_AT_ONCE // cost)), -1)
+
+    def draws(self, expression: Expr, points: Tensor) -> Tensor:
+        return self.reduce(expression, points, lambda values: values)
+
+    def mean(self, expression: Expr, points: Tensor) -> Tensor:
+        return self.reduce(expression, points, lambda values: values.mean(0))
+
+    def bands(self, points: Tensor) -> dict[str, Tensor]:
+        """`<field>_mean`, `_sd`, `_q025` and `_q975`."""
+        return {
+            f"{field}_{statistic}": row
+            for field in self.problem.fields
+            for statistic, row in zip(
+                STATISTICS, self.reduce(Jet(field).symbol, points, summarise), strict=True
+            )
+        }
+
+
+STATISTICS = ("mean", "sd", "q025", "q975")
+
+
+def summarise(draws: Tensor) -> Tensor:
+    """The `STATISTICS` over the first axis."""
+    # numpy sorts several times faster than torch on a CPU.
+    ordered = draws.movedim(0, -1).numpy().copy()
+    ordered.sort()
+    last = len(draws) - 1
+    quantiles = []
+    for level in (0.025, 0.975):
+        # The k-th of n draws has k / (n + 1) of the law below it, on average.
+        place = min(max(level * (last + 2) - 1, 0), last)
+        low, high = ordered[..., int(place)], ordered[..., min(int(place) + 1, last)]
+        quantiles.append(torch.as_tensor(low + (place - int(place)) * (high - low)))
+    return torch.stack([draws.mean(0), draws.std(0), *quantiles])

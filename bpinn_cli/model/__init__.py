@@ -1,0 +1,1 @@
+"""A problem, a network, a prior and quadrature, turned into a posterior."""

@@ -1,0 +1,179 @@
+"""Paper 1's posterior (4.2), apart from its prior on the weights.
+
+    -log density = sum((y - u(s))^2) / (2 sigma^2) + lambda/2 * loss(theta, W) + |z|^2 / 2,
+
+where the loss (4.3) is a sum of mean squares and z is theta in units of its Gaussian prior. Every
+residual is affine in theta, so theta given the weights is the Gaussian (4.4), and integrating it
+out leaves (2.3).
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from sympy import Symbol
+from torch import Tensor
+
+from bpinn_cli.errors import InputError
+from bpinn_cli.model.fields import Form, probe_points
+from bpinn_cli.model.network import Network
+from bpinn_cli.model.polynomials import degree_for
+from bpinn_cli.model.terms import Term, Values, observation_term, relation_term
+from bpinn_cli.problem.calculus import Jet, is_affine
+from bpinn_cli.problem.schema import Problem, Relation
+from bpinn_cli.settings import Physics
+from bpinn_cli.workers import pieces
+
+FINEST_LEVEL = 4
+RAW = FINEST_LEVEL + 1
+"""The level at which measurements are not compressed."""
+
+
+def check_paper_problem(problem: Problem) -> None:
+    """Refuse what lies outside the papers' class H0 u + theta' H1 u = f."""
+    expressions = [relation.residual for relation in problem.relations]
+    expressions += [observation.of for observation in problem.observations]
+    symbols = [Symbol(name) for name in problem.parameters]
+    needs = {
+        "one field, of all the coordinates and with no 'positive'": not problem.positive
+        and list(problem.space.arguments.values()) == [problem.domain.coordinates],
+        "normal priors without bounds": all(p.is_gaussian for p in problem.parameters.values()),
+        "equations that are linear in the parameters": all(
+            is_affine(expression, symbols) for expression in expressions
+        ),
+        "normal noise with a stated sigma": all(
+            isinstance(o.sigma, float) and not o.lognormal for o in problem.observations
+        ),
+    }
+    for need, met in needs.items():
+        if not met:
+            raise InputError(f"model=paper needs {need}. Use model=calibrated for this problem.")
+
+
+@dataclass(frozen=True)
+class Conditional:
+    """For B networks: the potential of (2.3), and z's mean and the factor of its precision."""
+
+    potential: Tensor
+    mean: Tensor
+    cholesky: Tensor
+
+    def draw(self, noise: Tensor) -> Tensor:
+        spread = torch.linalg.solve_triangular(self.cholesky.mT, noise[..., None], upper=True)
+        draw: Tensor = self.mean + spread[..., 0]
+        return draw
+
+
+@dataclass(frozen=True)
+class PaperPosterior:
+    """Each `level` has about twice the quadrature nodes and data nodes of the one before."""
+
+    problem: Problem
+    physics: Physics
+    seed: int = 0
+    device: str = "cpu"
+    level: int = 0
+
+    def at_level(self, level: int) -> "PaperPosterior":
+        return self if level == self.level else replace(self, level=level)
+
+    @cached_property
+    def data_terms(self) -> list[Term]:
+        dimension = len(self.problem.domain.coordinates)
+        degree = degree_for(dimension, self._nodes(dimension)) if self.level < RAW else None
+        terms = []
+        for observation in self.problem.observations:
+            assert isinstance(observation.sigma, float)
+            term = observation_term(self.problem, observation, degree)
+            terms.append(term.scaled(1 / observation.sigma).to(self.device))
+        return terms
+
+    @cached_property
+    def physics_terms(self) -> list[Term]:
+        generator = torch.Generator().manual_seed(self.seed)
+        return [
+            relation_term(self.problem, relation, *self._rule(relation, generator))
+            .scaled(self.physics.strength(self.problem.size, relation.is_condition) ** 0.5)
+            .to(self.device)
+            for relation in self.problem.relations
+        ]
+
+    @property
+    def terms(self) -> list[Term]:
+        """The terms that the weights' posterior feels."""
+        return self.data_terms + (self.physics_terms if self.physics.enabled else [])
+
+    def _nodes(self, dimension: int) -> int:
+        if dimension <= 1:
+            return int(24 * 2 ** (self.level / 2))
+        return int((144 if dimension == 2 else 512) * 2**self.level)
+
+    def _rule(self, relation: Relation, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        if self.physics.collocation == "quadrature":
+            return relation.region.quadrature(self._nodes(relation.region.dimension))
+        count = self.physics.boundary_points if relation.is_condition else self.physics.points
+        points = relation.region.random(count, generator)
+        return points, torch.full_like(points[:, 0], 1 / count)
+
+    def form(self, network: Network) -> Form:
+        return Form.raw(self.problem.fields[0], self.problem.space, network)
+
+    def parameters(self, standard: Tensor) -> dict[str, Tensor]:
+        priors = self.problem.parameters.items()
+        return {name: prior.value(standard[:, i, None]) for i, (name, prior) in enumerate(priors)}
+
+    def regression(self, term: Term, jets: Values, standard: Tensor) -> tuple[Tensor, Tensor]:
+        """A term's residual (B, rows) at z, and its slopes in z (B, parameters, rows)."""
+        tangent = term.tangent({**jets, **self.parameters(standard)})
+        slopes = tangent.value.new_zeros(len(standard), standard.shape[1], len(term.points))
+        for i, (name, prior) in enumerate(self.problem.parameters.items()):
+            if name in tangent.by_parameter:
+                slopes[:, i] = prior.scale * tangent.by_parameter[name]
+        return term.weigh(tangent.value) - term.target, term.weigh(slopes)
+
+    def conditional(self, network: Network, weights: Tensor) -> Conditional:
+        """Without the physics, the potential is the data's alone but theta still follows (4.4)."""
+        largest = max(len(term.points) for term in self.data_terms + self.physics_terms)
+        batch = 400_000 // (largest * max(network.sizes))
+        parts = [self._conditional(network, weights[part]) for part in pieces(len(weights), batch)]
+        return Conditional(*(torch.cat(part) for part in zip(*parts, strict=True)))
+
+    def _conditional(self, network: Network, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        form, count = self.form(network), len(self.problem.parameters)
+        origin = weights.new_zeros(len(weights), count)
+        rows = [
+            self.regression(term, form(weights, term.points, term.operator.jets).values(), origin)
+            for term in self.data_terms + self.physics_terms
+        ]
+        residual, slopes = (torch.cat(part, -1) for part in zip(*rows, strict=True))
+        precision = slopes @ slopes.mT + torch.eye(count).to(weights)
+        cholesky = torch.linalg.cholesky_ex(precision).L
+        mean = -torch.cholesky_solve(slopes @ residual[..., None], cholesky)[..., 0]
+        if self.physics.enabled:
+            fitted = residual + (mean[:, None] @ slopes)[:, 0]
+            potential = (fitted.square().sum(1) + mean.square().sum(1)) / 2
+            potential = potential + cholesky.diagonal(dim1=1, dim2=2).log().sum(1)
+        else:
+            errors = torch.cat([row for row, _ in rows[: len(self.data_terms)]], 1)
+            potential = errors.square().sum(1) / 2
+        potential = potential + sum(term.rest for term in self.data_terms) / 2
+        return potential.nan_to_num(torch.inf, torch.inf), mean, cholesky
+
+    def probes(self, network: Network, weights: Tensor) -> Tensor:
+        form = self.form(network)
+        points = probe_points(self.problem.domain).to(weights)
+        return form(weights, points, [Jet(form.name)]).network.output()
+
+    def shift_on_refining(self, network: Network, weights: Tensor) -> float:
+        """A bound, in posterior sd, on how far finer nodes and the raw data would move the answer.
+
+        Reweighting draws by exp(-change in potential) moves any mean by at most about the sd of
+        that change. The conditional law of theta is compared directly.
+        """
+        raw_is_cheap = self.problem.size * len(weights) <= 4_000_000
+        finer = self.at_level(self.level + 2)
+        if raw_is_cheap:
+            vars(finer)["data_terms"] = self.at_level(RAW).data_terms
+        here, there = self.conditional(network, weights), finer.conditional(network, weights)
+        moved = (there.cholesky.mT @ (here.mean - there.mean)[..., None]).norm(dim=(1, 2))
+        return float((here.potential - there.potential).std(correction=0) + moved.mean())

@@ -1,0 +1,137 @@
+"""Sums of weighted squared residuals: the one form of measurements, equations and conditions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import sympy
+import torch
+from sympy import Expr, Symbol
+from torch import Tensor
+
+from bpinn_cli.model.polynomials import compress, polynomial_count
+from bpinn_cli.problem.calculus import Jet, jets_in
+from bpinn_cli.problem.formula import Formula
+from bpinn_cli.problem.schema import Observation, Problem, Relation, geometry
+
+Values = Mapping[str, Tensor]
+"""Tensors by symbol name: jets as (B, N), and parameters as (B, 1)."""
+
+
+class Operator:
+    """An expression in jets and parameters, with its partial derivatives in them."""
+
+    def __init__(self, expression: Expr, parameters: tuple[str, ...]) -> None:
+        self.expression = expression
+        self.jets = jets_in(expression)
+        self.parameters = [name for name in parameters if expression.has(Symbol(name))]
+        symbols = [jet.symbol for jet in self.jets] + [Symbol(name) for name in self.parameters]
+        self.value = Formula([expression])
+        self.partials = Formula([expression, *(expression.diff(symbol) for symbol in symbols)])
+
+
+operator = cache(Operator)
+
+
+@dataclass(frozen=True)
+class Tangent:
+    """An expression's values (B, N), and its partial derivatives, which broadcast to them."""
+
+    value: Tensor
+    by_jet: dict[Jet, Tensor]
+    by_parameter: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Term:
+    """|weigh(g) - target|^2 + rest, where g is the operator's value at the points.
+
+    `weights` is a vector of square roots of quadrature weights, or a matrix that mixes points
+    into rows.
+    """
+
+    operator: Operator
+    points: Tensor
+    geometry: Values = field(repr=False)
+    weights: Tensor
+    target: Tensor
+    rest: float = 0.0
+
+    def weigh(self, values: Tensor) -> Tensor:
+        return values * self.weights if self.weights.dim() == 1 else values @ self.weights
+
+    def value(self, values: Values) -> Tensor:
+        (value,) = self.operator.value({**self.geometry, **values})
+        assert isinstance(value, Tensor)
+        return value
+
+    def residual(self, values: Values) -> Tensor:
+        return self.weigh(self.value(values)) - self.target
+
+    def tangent(self, values: Values) -> Tangent:
+        value, *partials = (
+            torch.as_tensor(part, dtype=self.points.dtype, device=self.points.device)
+            for part in self.operator.partials({**self.geometry, **values})
+        )
+        jets, names = self.operator.jets, self.operator.parameters
+        return Tangent(
+            value,
+            dict(zip(jets, partials[: len(jets)], strict=True)),
+            dict(zip(names, partials[len(jets) :], strict=True)),
+        )
+
+    def scaled(self, factor: float) -> "Term":
+        return replace(
+            self,
+            weights=self.weights * factor,
+            target=self.target * factor,
+            rest=self.rest * factor**2,
+        )
+
+    def subset(self, rows: Tensor | slice) -> "Term":
+        """Some of the points of a term that does not mix them."""
+        geometry = {name: values[rows] for name, values in self.geometry.items()}
+        return Term(
+            self.operator, self.points[rows], geometry, self.weights[rows], self.target[rows]
+        )
+
+    def to(self, device: str, dtype: torch.dtype = torch.float64) -> "Term":
+        return replace(
+            self,
+            points=self.points.to(device, dtype),
+            geometry={name: part.to(device, dtype) for name, part in self.geometry.items()},
+            weights=self.weights.to(device, dtype),
+            target=self.target.to(device, dtype),
+        )
+
+
+def in_networks(problem: Problem, expression: Expr) -> Operator:
+    """The expression in what the networks represent, which for a positive field is its log."""
+    links = {name: sympy.exp(Jet(name).symbol) for name in problem.positive}
+    return operator(problem.space.substitute(expression, links), tuple(problem.parameters))
+
+
+def relation_term(problem: Problem, relation: Relation, points: Tensor, weights: Tensor) -> Term:
+    """The mean square of an equation or condition, by a rule whose weights sum to one."""
+    roots = weights.sqrt()
+    if relation.twin is not None:
+        mirror = points.clone()
+        for axis, value in relation.twin.fixed:
+            mirror[:, axis] = value
+        points, roots = torch.cat([points, mirror]), torch.cat([roots.diag(), -roots.diag()])
+    places = geometry(problem.domain, points, relation.residual, relation.region)
+    return Term(in_networks(problem, relation.residual), points, places, roots, 0 * weights)
+
+
+def observation_term(problem: Problem, observation: Observation, degree: int | None = None) -> Term:
+    """The sum of squared errors, compressed to polynomials of `degree` where that is shorter."""
+    points, values = observation.data.points, observation.data.values
+    expression = sympy.log(observation.of) if observation.lognormal else observation.of
+    values = values.log() if observation.lognormal else values
+    weights, rest = torch.ones_like(values), 0.0
+    varying = int((points != points[0]).any(0).sum())
+    if degree is not None and 1.5 * polynomial_count(varying, degree) < len(points):
+        packed = compress(points, values, degree)
+        points, weights, values, rest = packed.nodes, packed.mixing, packed.target, packed.rest
+    places = geometry(problem.domain, points, expression)
+    return Term(in_networks(problem, expression), points, places, weights, values, rest)

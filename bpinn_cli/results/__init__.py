@@ -1,0 +1,1 @@
+"""Draws and their assessment, turned into a run folder, tables and a report."""

@@ -1,0 +1,26 @@
+"""A sampler's state, saved so that the same command can go on from it."""
+
+from zipfile import BadZipFile
+
+from bpinn_cli.errors import InputError
+from bpinn_cli.results.folder import CHECKPOINT, RunFolder, atomic
+from bpinn_cli.results.trees import load_tree, save_tree
+from bpinn_cli.samplers.base import State
+
+
+def save_checkpoint(folder: RunFolder, state: State) -> None:
+    with atomic(folder / CHECKPOINT) as partial, partial.open("wb") as file:
+        save_tree(file, state)
+
+
+def load_checkpoint(folder: RunFolder, device: str) -> State | None:
+    path = folder / CHECKPOINT
+    if not path.exists():
+        return None
+    try:
+        state: State = load_tree(path, device)
+    except (OSError, EOFError, BadZipFile, ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(
+            f"{path} is damaged, or is from another version. Delete it to start the run again."
+        ) from None
+    return state

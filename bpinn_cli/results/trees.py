@@ -1,0 +1,60 @@
+"""Nested dataclasses, containers and tensors in one .npz file, without pickles."""
+
+import json
+import sys
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import torch
+from torch import Tensor
+
+PACKAGE = __name__.partition(".")[0]
+
+
+def save_tree(file: BinaryIO, tree: object) -> None:
+    arrays: dict[str, Any] = {}
+
+    def encode(node: object) -> object:
+        if isinstance(node, Tensor):
+            # The layout in memory can change a product's last bits, so it is kept too.
+            axes = sorted(range(node.dim()), key=node.stride, reverse=True)
+            arrays[key := f"array{len(arrays)}"] = node.permute(axes).contiguous().cpu().numpy()
+            return {"tensor": key, "axes": np.argsort(axes).tolist()}
+        if is_dataclass(node):
+            values = {field.name: encode(getattr(node, field.name)) for field in fields(node)}
+            return {"class": [type(node).__module__, type(node).__name__], "values": values}
+        if isinstance(node, dict):
+            return {"dict": [[encode(key), encode(value)] for key, value in node.items()]}
+        if isinstance(node, tuple):
+            return {"tuple": [encode(item) for item in node]}
+        return [encode(item) for item in node] if isinstance(node, list) else node
+
+    outline = json.dumps(encode(tree))
+    np.savez(file, outline=np.frombuffer(outline.encode(), dtype=np.uint8), **arrays)
+
+
+def load_tree(path: Path, device: str = "cpu") -> Any:
+    """Only this package's own dataclasses, from modules already imported, are ever built."""
+    with np.load(path) as arrays:
+
+        def decode(node: Any) -> Any:
+            match node:
+                case {"tensor": key, "axes": axes}:
+                    return torch.tensor(arrays[key], device=device).permute(axes)
+                case {"class": [module, name], "values": values}:
+                    kind: Any = getattr(sys.modules[module], name)
+                    ours = kind.__module__.startswith(f"{PACKAGE}.")
+                    if not (ours and hasattr(kind, "__dataclass_fields__")):
+                        raise ValueError(f"{name} is not part of a sampler's state")
+                    return kind(**{field: decode(value) for field, value in values.items()})
+                case {"dict": pairs}:
+                    return {decode(key): decode(value) for key, value in pairs}
+                case {"tuple": items}:
+                    return tuple(map(decode, items))
+                case list():
+                    return [decode(item) for item in node]
+            return node
+
+        return decode(json.loads(arrays["outline"].tobytes()))

@@ -1,0 +1,103 @@
+"""The files of a finished run."""
+
+import hashlib
+import json
+import math
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from bpinn_cli.analysis.assessment import Assessment
+from bpinn_cli.problem.schema import Problem
+from bpinn_cli.results.folder import CHECKPOINT, FORMAT, SUMMARY, RunFolder, atomic, write_text
+from bpinn_cli.results.inference_data import inference_data
+from bpinn_cli.results.networks import save_networks
+from bpinn_cli.samplers.base import Draws
+from bpinn_cli.settings import Settings
+
+PACKAGES = (
+    "bpinn",
+    "torch",
+    "numpy",
+    "scipy",
+    "sympy",
+    "pandas",
+    "pot",
+    "arviz-stats",
+    "hydra-core",
+)
+
+
+def flat_settings(settings: Settings) -> dict[str, Any]:
+    """By dotted key, as on the command line."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.model_dump().items():
+        parts = value.items() if isinstance(value, dict) else [("name", value)]
+        flat |= {key if name == "name" else f"{key}.{name}": part for name, part in parts}
+    return flat
+
+
+def identity(problem: Problem, settings: Settings) -> dict[str, Any]:
+    """What must be the same for a run to go on in a folder. Comments and paths are left out."""
+    meaning = [problem.domain, problem.space, sorted(problem.positive), problem.unknowns]
+    meaning += [(str(r.residual), str(r.region), str(r.twin)) for r in problem.relations]
+    meaning += [(o.name, str(o.of), o.lognormal) for o in problem.observations]
+    data = hashlib.sha256()
+    for observation in problem.observations:
+        data.update(repr(observation.sigma).encode())
+        data.update(
+            observation.data.points.numpy().tobytes() + observation.data.values.numpy().tobytes()
+        )
+    digests = {
+        "problem": hashlib.sha256(repr(meaning).encode()).hexdigest(),
+        "data": data.hexdigest(),
+    }
+    return flat_settings(settings) | digests
+
+
+def write_inputs(folder: RunFolder, text: str, problem: Problem, settings: Settings) -> None:
+    write_text(folder / "problem.yaml", text)
+    write_text(folder / "config.yaml", yaml.safe_dump(settings.model_dump(), sort_keys=False))
+    versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+    write_text(folder / "versions.json", json.dumps(versions, indent=2))
+    tables = [
+        pd.DataFrame(o.data.points.numpy(), columns=list(problem.domain.coordinates)).assign(
+            **{o.name: o.data.values.numpy()}
+        )
+        for o in problem.observations
+        if o.data.simulated
+    ]
+    if tables:
+        with atomic(folder / "data.csv") as partial:
+            pd.concat(tables).to_csv(partial, index=False)
+
+
+def write_draws(folder: RunFolder, assessment: Assessment, draws: Draws) -> None:
+    with atomic(folder / "posterior.nc") as partial:
+        inference_data(assessment, draws).to_netcdf(partial, engine="h5netcdf")
+    with atomic(folder / "networks.npz") as partial:
+        save_networks(partial, assessment.predictor)
+
+
+def write_summary(folder: RunFolder, summary: dict[str, Any], settings: Settings) -> None:
+    """metrics.csv and then, to mark the run as finished, summary.json."""
+    row = {"problem": summary["problem"]} | flat_settings(settings)
+    row |= {key: summary[key] for key in ("sampler", "status", "reference", "seconds")}
+    row |= summary["metrics"]
+    for name, statistics in summary["parameters"].items():
+        row |= {f"{name}_{key}": statistics[key] for key in ("mean", "sd", "ess", "rhat")}
+    write_text(folder / "metrics.csv", pd.DataFrame([row]).to_csv(index=False))
+    write_text(folder / SUMMARY, json.dumps(_finite({"format": FORMAT} | summary), indent=2))
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def _finite(node: Any) -> Any:
+    """JSON has no NaN, so it becomes null."""
+    if isinstance(node, dict):
+        return {key: _finite(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_finite(item) for item in node]
+    return None if isinstance(node, float) and not math.isfinite(node) else node

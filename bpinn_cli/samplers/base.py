@@ -1,0 +1,157 @@
+"""What every sampler provides. A state is all that a resume needs."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bpinn_cli.model.fields import Ensemble
+
+TOLERATED_SHIFT = 0.3
+"""How far, in posterior sd, a finer calculation may move an answer that counts as resolved."""
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Chains of draws, as tensors of shape (chains, draws, ...).
+
+    `standard` has each unknown number on its prior's standard normal scale, and `probes` each
+    field at the probe points. `watched` must converge too, and `stats` is only recorded.
+    """
+
+    standard: Tensor
+    probes: dict[str, Tensor]
+    watched: dict[str, Tensor] = field(default_factory=dict)
+    stats: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def length(self) -> int:
+        return self.standard.shape[1]
+
+    @staticmethod
+    def join(parts: list["Draws"], dim: int) -> "Draws":
+        """Side by side as chains (dim 0), or one after another (dim 1)."""
+
+        def joined(tables: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+            return {name: torch.cat([table[name] for table in tables], dim) for name in tables[0]}
+
+        return Draws(
+            torch.cat([part.standard for part in parts], dim),
+            joined([part.probes for part in parts]),
+            joined([part.watched for part in parts]),
+            joined([part.stats for part in parts]),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class State:
+    """`step` counts calls of `advance`, and `stage` says in a few words what comes next."""
+
+    stage: str
+    step: int = 0
+    draws: Draws | None = None
+    exhausted: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The end of a run. `fields` holds a few hundred of the draws, and `standard` their numbers.
+
+    `doubts` are the sampler's own reasons against status ok, as (status, plain words).
+    """
+
+    draws: Draws
+    fields: list[Ensemble]
+    standard: Tensor
+    doubts: list[tuple[str, str]]
+    details: dict[str, Any]
+
+    def on_cpu(self) -> "Outcome":
+        draws = self.draws
+        tables = (draws.probes, draws.watched, draws.stats)
+        moved = ({name: values.cpu() for name, values in table.items()} for table in tables)
+        fields = [
+            Ensemble(
+                one.form, one.weights.cpu(), None if one.changes is None else one.changes.cpu()
+            )
+            for one in self.fields
+        ]
+        draws = Draws(draws.standard.cpu(), *moved)
+        return replace(self, draws=draws, fields=fields, standard=self.standard.cpu())
+
+
+S = TypeVar("S", bound=State)
+
+
+class Sampler(Protocol[S]):
+    def start(self) -> S: ...
+
+    def advance(self, state: S, random: "Random") -> S:
+        """Do a second or so of work. The result depends on the two arguments alone."""
+
+    def conclude(self, state: S) -> Outcome: ...
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How many draws each chain makes: exactly `draws` if given, and otherwise up to `most`."""
+
+    chains: int
+    draws: int | None
+    most: int
+
+    def block(self, state: State, usual: int) -> int:
+        return min(usual, (self.draws or self.most) - (state.draws.length if state.draws else 0))
+
+    def extend(self, state: S, block: Draws) -> S:
+        draws = Draws.join([state.draws, block], 1) if state.draws else block
+        return replace(state, draws=draws, exhausted=draws.length >= (self.draws or self.most))
+
+
+class Random:
+    """A random stream named by integers. It is drawn on the CPU, so every device sees the same."""
+
+    def __init__(self, *key: int, device: str = "cpu") -> None:
+        self.key, self.device = key, device
+        self.numpy = np.random.default_rng(np.random.SeedSequence(key[0], spawn_key=key[1:]))
+
+    def branch(self, index: int) -> "Random":
+        return Random(*self.key, index, device=self.device)
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.device)
+
+    def normal(self, *shape: int) -> Tensor:
+        return self.tensor(self.numpy.standard_normal(shape))
+
+    def uniform(self, *shape: int) -> Tensor:
+        return self.tensor(self.numpy.random(shape))
+
+    def integers(self, high: int, *shape: int) -> Tensor:
+        return self.tensor(self.numpy.integers(high, size=shape))
+
+    def accepts(self, log_ratio: Tensor) -> Tensor:
+        """Metropolis decisions. A NaN ratio is a rejection."""
+        return self.uniform(*log_ratio.shape).log() < log_ratio
+
+
+def spread(count: int, kept: int) -> Tensor:
+    """The indices of up to `kept` evenly spaced items among `count`."""
+    return torch.linspace(0, count - 1, min(kept, count)).round().long()
+
+
+def independence_chain(current: float, log_weights: Tensor, random: Random) -> list[int]:
+    """Which proposal is held after each Metropolis-Hastings step, or -1 for the starting state.
+
+    A log weight is log target minus log proposal density. Proposals do not depend on the state,
+    so they are all evaluated beforehand, in one batch.
+    """
+    held, path = -1, []
+    thresholds = (log_weights - random.uniform(len(log_weights)).log()).tolist()
+    for index, (weight, threshold) in enumerate(zip(log_weights.tolist(), thresholds, strict=True)):
+        if threshold > current:
+            held, current = index, weight
+        path.append(held)
+    return path

@@ -1,0 +1,1 @@
+"""Sampling networks in which nearly every weight is off."""

@@ -1,0 +1,201 @@
+"""Paper 1's posterior: each chain searches for architectures by itself, then samples among them.
+
+Chains share no graph and no draw. All that passes between them is a score: a chain whose evidence
+is below another's searches again.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from bpinn_cli.model.fields import Ensemble
+from bpinn_cli.model.network import Network
+from bpinn_cli.model.nodal import NodalModel, nodal_model
+from bpinn_cli.model.paper import FINEST_LEVEL, PaperPosterior
+from bpinn_cli.model.spike_slab import SpikeSlab
+from bpinn_cli.samplers.base import TOLERATED_SHIFT, Budget, Draws, Outcome, Random, State, spread
+from bpinn_cli.samplers.paper_draws import paper_draws, paper_outcome
+from bpinn_cli.samplers.sparse.chain import Chain
+from bpinn_cli.samplers.sparse.graph import Batch, Graph, graph_of, neurons, shape_of
+from bpinn_cli.samplers.sparse.jumps import Basin, Catalogue, describe
+from bpinn_cli.samplers.sparse.search import FINALISTS, distinct, polish, search
+from bpinn_cli.workers import each
+
+BLOCK = 500
+SWEEP = 50
+THINNING = 2
+NEGLIGIBLE = 9.0
+"""A basin this many nats behind the best is not proposed."""
+LAG = 0.5
+MOST_DETAIL = 3
+
+
+@dataclass(frozen=True)
+class Finds:
+    """One chain's graphs, best first, with minus their log evidence."""
+
+    graphs: list[Graph]
+    scores: list[float]
+    searches: int = 0
+    detail: int = 0
+
+    @property
+    def log_evidence(self) -> float:
+        return float((-torch.tensor(self.scores, dtype=torch.float64)).logsumexp(0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseState(State):
+    finds: list[Finds]
+    level: int = 0
+    weights: Tensor | None = None
+    """The draws in the workspace, as (chains, draws, P)."""
+    shift: float = 0.0
+
+
+class SparseSampler:
+    def __init__(
+        self, posterior: PaperPosterior, prior: SpikeSlab, budget: Budget, searches: int
+    ) -> None:
+        self.at_level = cache(posterior.at_level)
+        self.prior, self.budget, self.searches = prior, budget, searches
+        self.like = torch.zeros(0, dtype=torch.float64, device=posterior.device)
+
+    def start(self) -> SparseState:
+        return SparseState(stage="searching", finds=[Finds([], [])] * self.budget.chains)
+
+    def advance(self, state: SparseState, random: Random) -> SparseState:
+        posterior = self.at_level(state.level)
+        searching = [c for c in _lagging(state) if state.finds[c].searches < self.searches]
+        if not searching:
+            return self._sample(state, posterior, random)
+        found = each(lambda c: self._search(posterior, state.finds[c], random.branch(c)), searching)
+        replaced = dict(zip(searching, found, strict=True))
+        state = replace(state, finds=[replaced.get(c, old) for c, old in enumerate(state.finds)])
+        agreed = self.budget.chains - len(_lagging(state))
+        return replace(state, stage=f"searching: {agreed} of {self.budget.chains} chains agree")
+
+    def _model(self, posterior: PaperPosterior, finds: Finds) -> NodalModel:
+        if not finds.graphs or len(finds.graphs[0]) <= self.prior.network.depth:
+            return nodal_model(posterior, None, finds.detail)
+        best = Batch(self.prior.network, finds.graphs[:1], self.like)
+        return nodal_model(posterior, (best.network, best.dense(best.weights)[0]), finds.detail)
+
+    def _search(self, posterior: PaperPosterior, finds: Finds, random: Random) -> Finds:
+        graphs = search(self._model(posterior, finds), self.prior, finds.graphs, random)
+        return self._rank(
+            posterior, Finds(graphs + finds.graphs, [], finds.searches + 1, finds.detail)
+        )
+
+    def _rank(self, posterior: PaperPosterior, finds: Finds) -> Finds:
+        """Refit around the best graph, and score by the true potential, not the nodal one."""
+        model = self._model(posterior, finds)
+        candidates = distinct(polish(model, self.prior, finds.graphs))
+        batch = Batch(self.prior.network, [candidate.graph for candidate in candidates], self.like)
+        error = posterior.conditional(batch.network, batch.dense(batch.weights)).potential
+        error = error - batch.residual(model, batch.weights).square().sum(1) / 2
+        scores = error + error.new_tensor([candidate.score for candidate in candidates])
+        order = scores.argsort()[:FINALISTS]
+        contenders = error[scores < scores.min() + 3 * NEGLIGIBLE]
+        too_coarse = float((contenders - contenders.median()).abs().max()) > 3
+        return Finds(
+            [candidates[index].graph for index in order.tolist()],
+            scores[order].tolist(),
+            finds.searches,
+            min(finds.detail + too_coarse, MOST_DETAIL),
+        )
+
+    def _workspace(self, state: SparseState) -> Network:
+        graphs = [graph for finds in state.finds for graph in finds.graphs]
+        sizes = Batch(self.prior.network, graphs, self.like).network.sizes[1:-1]
+        return self.prior.network.with_widths(min(size + 2, self.prior.width) for size in sizes)
+
+    def _catalogue(self, posterior: PaperPosterior, finds: Finds) -> Catalogue:
+        model = self._model(posterior, replace(finds, detail=finds.detail + 1))
+        scores = self.like.new_tensor(finds.scores)
+        kept = int((scores < scores[0] + NEGLIGIBLE).sum())
+        graphs = [polished.graph for polished in polish(model, self.prior, finds.graphs[:kept])]
+        # Flatter than the Laplace evidence, which can be wrong by a nat or two.
+        shares = (-0.7 * scores[:kept]).softmax(0)
+        return Catalogue([Basin(model, self.prior.network, graph) for graph in graphs], shares)
+
+    def _sample(self, state: SparseState, posterior: PaperPosterior, random: Random) -> SparseState:
+        workspace, count = self._workspace(state), self.budget.block(state, BLOCK)
+
+        def run(index: int) -> tuple[Tensor, Draws]:
+            stream = random.branch(index)
+            catalogue = self._catalogue(posterior, state.finds[index])
+            start = None if state.weights is None else state.weights[index, -1]
+            sweeps = -(-count * THINNING // SWEEP) + (start is None)
+            chain = Chain(posterior, self.prior, workspace, catalogue)
+            weights, accepted = (
+                part.flip(0)[::THINNING][:count].flip(0)
+                for part in chain.run(start, sweeps, SWEEP, stream)
+            )
+            draws = paper_draws(posterior, workspace, weights, stream)
+            return weights, replace(draws, stats=draws.stats | {"accepted": accepted[None]})
+
+        chains, blocks = zip(*each(run, range(self.budget.chains)), strict=True)
+        weights = torch.stack(chains)
+        if state.weights is not None:
+            weights = torch.cat([state.weights, weights], 1)
+        else:
+            some = weights.flatten(0, 1)[spread(count * len(weights), 48)]
+            state = replace(state, shift=posterior.shift_on_refining(workspace, some))
+            if not state.shift < TOLERATED_SHIFT / 2 and state.level < FINEST_LEVEL:
+                finer = self.at_level(state.level + 1)
+                finds = each(lambda finds: self._rank(finer, finds), state.finds)
+                return replace(state, stage="refining", level=state.level + 1, finds=finds)
+        state = self.budget.extend(state, Draws.join(list(blocks), 0))
+        # More draws cannot reconcile chains that ended their searches in different places.
+        hopeless = bool(_lagging(state, 5 * LAG)) and self.budget.draws is None
+        return replace(
+            state, stage="sampling", weights=weights, exhausted=state.exhausted or hopeless
+        )
+
+    def conclude(self, state: SparseState) -> Outcome:
+        assert state.draws is not None and state.weights is not None
+        posterior, workspace = self.at_level(state.level), self._workspace(state)
+        weights = state.weights.flatten(0, 1)
+        kept = spread(len(weights), 400)
+        ensemble = Ensemble(posterior.form(workspace), weights[kept])
+        standard = state.draws.standard.flatten(0, 1)[kept]
+        outcome = paper_outcome(posterior, state.draws, ensemble, standard, state.shift)
+        if behind := _lagging(state, 5 * LAG):
+            outcome.doubts.append((
+                "unconverged",
+                f"{len(behind)} of {len(state.finds)} independent searches did not find the best "
+                f"architecture, so a still better one may exist. Raise sampler.searches "
+                f"(now {self.searches}), or use model=calibrated.",
+            ))  # fmt: skip
+        outcome.details["searches"] = [finds.searches for finds in state.finds]
+        outcome.details["architectures"] = _architectures(posterior, workspace, weights)
+        return outcome
+
+
+def _lagging(state: SparseState, lag: float = LAG) -> list[int]:
+    evidence = [finds.log_evidence for finds in state.finds]
+    return [chain for chain, own in enumerate(evidence) if not own > max(evidence) - lag]
+
+
+def _architectures(posterior: PaperPosterior, workspace: Network, weights: Tensor) -> list[dict]:
+    """The architectures that the chains visited, with their shares of the draws."""
+    masks, counts = (weights != 0).unique(dim=0, return_counts=True)
+    visits: Counter[int] = Counter()
+    examples = {}
+    for mask, count in zip(masks, counts.tolist(), strict=True):
+        graph = graph_of(workspace, mask)
+        visits[shape_of(graph)] += count
+        examples[shape_of(graph)] = graph
+    return [
+        {
+            "probability": count / len(weights),
+            "weights": len(examples[shape]),
+            "widths": [len(layer) for layer in neurons(examples[shape], workspace.depth)[:-1]],
+            "edges": describe(tuple(examples[shape]), posterior.problem.domain.coordinates),
+        }
+        for shape, count in visits.most_common(10)
+    ]
