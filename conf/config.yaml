@@ -6,11 +6,13 @@ defaults:
   - network: null
   - prior: null
   - sampler: null
+  - experiment: null
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
 problem: null
 out: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
+sweep: []
 model: null
 default_model: calibrated
 
@@ -64,8 +66,8 @@ physics:
 
 hydra:
   output_subdir: null
-  run:
-    dir: .
+  sweep:
+    subdir: .
   job:
     chdir: false
   help:
@@ -76,6 +78,7 @@ hydra:
         bpinn run pde=heat noise=0.1 n=5000
         bpinn run problem=FILE
         bpinn run -m pde=heat noise=0.01,0.1 n=500,5000
+        bpinn run -m n=500,5000 hydra/launcher=joblib     (or slurm)
 
       Choices (group=choice):
 

@@ -5,33 +5,46 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
+from bpinn_cli.cli.messages import warn
 from bpinn_cli.errors import InputError
-from bpinn_cli.results.folder import write_text
+from bpinn_cli.results.folder import REPORT, RunFolder, write_text
+from bpinn_cli.results.sweep import SweepFolder
+from bpinn_cli.results.text import printable, printable_lines
 
 
 def report(folder: Path) -> None:
-    from bpinn_cli.results.report import write_report
-    from bpinn_cli.results.result import Result
+    if (sweep := SweepFolder(folder)).exists:
+        from bpinn_cli.results.sweep_report import write_sweep_report
 
-    write_report(Result.load(folder))
-    print(folder / "report.html")
+        write_sweep_report(sweep)
+    else:
+        summary = RunFolder(folder).summary()
+        from bpinn_cli.results.report import write_report
+        from bpinn_cli.results.result import Result
+
+        write_report(Result(folder, summary))
+    print(printable(str(folder / REPORT)))
 
 
 def predict(folder: Path, points: Path) -> None:
+    if SweepFolder(folder).exists:
+        raise InputError(f"{folder} holds a sweep. Name the folder of one of its jobs.")
+    summary = RunFolder(folder).summary()
     from bpinn_cli.results.result import Result
+    from bpinn_cli.results.tables import numbers_as_csv
 
-    result = Result.load(folder)
+    result = Result(folder, summary)
     table = result.predict(points)
     if result.status != "ok":
-        print(f"bpinn: this run's status is {result.status}.", file=sys.stderr)
-    table.to_csv(sys.stdout, index=False, float_format="%.15g")
+        warn(f"this run's status is {result.status}.")
+    sys.stdout.writelines(numbers_as_csv(list(table.columns), table.to_numpy()))
 
 
 def check(file: Path) -> None:
     from bpinn_cli.problem.description import describe
     from bpinn_cli.problem.reader import read_problem
 
-    print(describe(read_problem(file).problem))
+    print(printable_lines(describe(read_problem(file).problem)))
 
 
 def init(folder: Path) -> None:
@@ -39,11 +52,7 @@ def init(folder: Path) -> None:
     for template in templates:
         if (folder / template.name).exists():
             raise InputError(f"{folder / template.name} exists already. Choose another folder.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make {folder}: {error.strerror}.") from None
     for template in templates:
         write_text(folder / template.name, template.read_text(encoding="utf-8"))
-    problem = shlex.quote(str(folder / "problem.yaml"))
+    problem = printable(shlex.quote(str(folder / "problem.yaml")))
     print(f"Wrote problem.yaml and data.csv. Next:\n  bpinn run problem={problem}")

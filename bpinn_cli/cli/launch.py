@@ -1,71 +1,74 @@
-"""`bpinn run`: Hydra composes a config, which becomes typed settings and then a job."""
+"""`bpinn run`: Hydra composes the config, which is then one run or a sweep."""
 
+import argparse
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import hydra
-import yaml
-from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
+from hydra.types import RunMode
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
-from bpinn_cli.cli.overrides import CONFIG, explain, for_hydra
+from bpinn_cli.cli.overrides import CONFIG, explain, for_hydra, quoted
+from bpinn_cli.cli.plan import grids, plan
+from bpinn_cli.cli.request import Request, out_folder
 from bpinn_cli.errors import InputError
-from bpinn_cli.settings import parse_settings
-
-if TYPE_CHECKING:
-    from bpinn_cli.run import Job
 
 NOT_OK = 3
-
-
-def job_from(config: DictConfig, started: float) -> "Job":
-    hydra_config = HydraConfig.get()
-    values: Any = OmegaConf.to_container(config, resolve=True)
-    built_in, path, out = values.pop("pde", None), values.pop("problem"), values.pop("out")
-    default_model = values.pop("default_model")
-    if path and any(word.startswith(("pde=", "pde.")) for word in hydra_config.overrides.task):
-        raise InputError("give 'pde' or 'problem', not both.")
-    if not out:
-        raise InputError("'out' must name a folder.")
-    values["model"] = values["model"] or ("calibrated" if path is not None else default_model)
-    settings = parse_settings(values)
-    if path is not None and not Path(path).expanduser().is_file():
-        raise InputError(f"problem={path}: there is no such file.")
-
-    from bpinn_cli.problem.reader import parse_problem, read_problem
-    from bpinn_cli.run import Job
-
-    if path:
-        name, source = str(path), read_problem(Path(path).expanduser())
-    else:
-        name = hydra_config.runtime.choices["pde"]
-        text = yaml.safe_dump(built_in, sort_keys=False, allow_unicode=True)
-        source = parse_problem(text, f"pde={name}", Path.cwd())
-    return Job(name, source, settings, Path(str(out)).expanduser(), started)
+SWEEP_FLAGS = ("-m", "--multirun")
+SHOWING_FLAGS = {
+    *("-h", "--help", "--hydra-help", "--version"),
+    *("-c", "--cfg", "-i", "--info", "-sc", "--shell-completion"),
+}
 
 
 def launch(arguments: list[str], started: float) -> int:
     """Run what the arguments ask, and return the exit status."""
-    statuses: list[str] = []
-
-    @hydra.main(config_path=f"pkg://{CONFIG}", config_name="config", version_base="1.3")
-    def task(config: DictConfig) -> None:
-        job = job_from(config, started)
-        from bpinn_cli.cli.terminal import run_with_progress
-
-        statuses.append(run_with_progress(job).status)
-
-    sys.argv = ["bpinn run", *for_hydra(arguments)]
-    # Hydra would otherwise print its own report of any error, and exit with status 1.
-    os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
-        task()
+        if any(word.partition("=")[0] in SHOWING_FLAGS for word in arguments):
+            _show(arguments)
+            return 0
+        with hydra.initialize_config_module(CONFIG, job_name="bpinn", version_base="1.3"):
+            return _run(arguments, started)
     except HydraException as error:
         raise explain(error) from None
-    except OmegaConfBaseException as error:
-        raise InputError(str(error).splitlines()[0]) from None
-    return 0 if all(status == "ok" for status in statuses) else NOT_OK
+    except (OmegaConfBaseException, YAMLError) as error:
+        raise InputError(" ".join(str(error).split("full_key")[0].split())) from None
+
+
+def _show(arguments: list[str]) -> None:
+    """Hydra's own flags, which print something and run nothing."""
+    sys.argv = ["bpinn", *(for_hydra(word, False) for word in arguments if word not in SWEEP_FLAGS)]
+    # Hydra would otherwise print its own report of any error, and exit with status 1.
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    hydra.main(f"pkg://{CONFIG}", "config", version_base="1.3")(lambda config: None)()
+
+
+def _run(arguments: list[str], started: float) -> int:
+    parser = argparse.ArgumentParser("bpinn run", add_help=False)
+    parser.add_argument(*SWEEP_FLAGS, action="store_true")
+    parser.add_argument("-cd", "--config-dir", type=Path)
+    parser.add_argument("-cn", "--config-name", default="config")
+    options, words = parser.parse_known_args(arguments)
+    if flags := [word for word in words if word.startswith("-")]:
+        raise InputError(f"unknown flag '{flags[0]}'. Write key=value, as in n=5000.")
+    if options.config_dir:
+        if not options.config_dir.is_dir():
+            raise InputError(f"--config-dir {options.config_dir}: there is no such folder.")
+        words.append(f"hydra.searchpath=[{quoted(f'file://{options.config_dir.absolute()}')}]")
+
+    combinations = plan(options.config_name, words, options.multirun)
+    config = combinations[0].config
+    if options.multirun or grids(config) or config.hydra.mode == RunMode.MULTIRUN:
+        from bpinn_cli.cli.sweep import run_sweep
+
+        return run_sweep(combinations)
+    if config.hydra.runtime.choices["hydra/launcher"] != "basic":
+        raise InputError("a launcher runs sweeps only. Add -m, even for a single job.")
+    out = out_folder(config)
+    job = Request.of(config).job(out, started)
+    from bpinn_cli.cli.terminal import run_with_progress
+
+    return 0 if run_with_progress(job).status == "ok" else NOT_OK

@@ -1,15 +1,18 @@
 """The `bpinn` command and its exit statuses."""
 
 import argparse
+import errno
+import gc
 import sys
 import time
 from pathlib import Path
 
+from bpinn_cli.cli.messages import warn
 from bpinn_cli.errors import InputError
 
-STARTED = time.time()
 BAD_INPUT = 2
 INTERRUPTED = 130
+SYSTEM_REFUSALS = (errno.EACCES, errno.ENAMETOOLONG, errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -34,29 +37,44 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _dispatch(arguments: list[str]) -> int:
+    started = time.time()
     # Hydra's shell completion calls the program without a subcommand.
     if arguments[:1] in (["run"], ["-sc"], ["--shell-completion"]):
         from bpinn_cli.cli.launch import launch
 
-        return launch(arguments[1:] if arguments[0] == "run" else arguments, STARTED)
+        return launch(arguments[1:] if arguments[0] == "run" else arguments, started)
     options = vars(_parser().parse_args(arguments))
     from bpinn_cli.cli import commands
 
-    getattr(commands, options.pop("command"))(**{k: p.expanduser() for k, p in options.items()})
+    getattr(commands, options.pop("command"))(**options)
     return 0
 
 
-def main() -> None:
+def command(arguments: list[str]) -> int:
+    """Do what the words after `bpinn` ask, and return the exit status."""
     try:
-        status = _dispatch(sys.argv[1:])
+        return _dispatch(arguments)
     except InputError as error:
-        print(f"bpinn: {error}", file=sys.stderr)
-        status = BAD_INPUT
+        warn(str(error))
+        return BAD_INPUT
     except KeyboardInterrupt:
-        print("bpinn: interrupted.", file=sys.stderr)
-        status = INTERRUPTED
+        warn("interrupted.")
+        return INTERRUPTED
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough.
         sys.stdout = None
-        status = 0
+        return 0
+    except OSError as error:
+        if error.errno not in SYSTEM_REFUSALS:
+            raise
+        warn(f"{error.filename or 'cannot go on'}: {error.strerror}.")
+        return BAD_INPUT
+
+
+def main() -> None:
+    # The libraries make a million lasting objects, and by default Python searches them for
+    # garbage many times while they load and again at exit.
+    gc.set_threshold(200_000)
+    status = command(sys.argv[1:])
+    gc.freeze()
     sys.exit(status)

@@ -10,22 +10,28 @@ from bpinn_cli.errors import InputError, suggest
 from bpinn_cli.settings import keys
 
 CONFIG = "bpinn_cli.conf"
-SWEEP_FLAGS = ("-m", "--multirun")
 PATH_KEYS = ("problem", "out")
+HYDRA_FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 SWEEP_FUNCTIONS = ("range(", "choice(", "glob(", "sort(", "shuffle(")
 
 
-def for_hydra(arguments: list[str]) -> list[str]:
-    """Put the sweep flag first, and quote paths and expressions, which Hydra's grammar refuses."""
-    sweep = any(word in SWEEP_FLAGS for word in arguments)
-    words = [_quoted(word, sweep) for word in arguments if word not in SWEEP_FLAGS]
-    return ["--multirun"] * sweep + words
+def literal(text: str) -> str:
+    """A config value that means this text, with no interpolation in it."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
-def _quoted(word: str, sweep: bool) -> str:
+def quoted(text: str) -> str:
+    return QuotedString(literal(text), Quote.single).with_quotes()
+
+
+def for_hydra(word: str, sweep: bool) -> str:
+    """Quote paths and expressions, which Hydra's grammar refuses."""
     key, equals, value = word.partition("=")
+    if key in HYDRA_FOLDER_KEYS:
+        return for_hydra(f"out={value}", sweep)
     is_expression = key.lstrip("+").startswith("pde.") and not re.fullmatch(r"[\w.,+-]*", value)
-    if not (equals and (key in PATH_KEYS or is_expression)) or value[:1] in ("'", '"'):
+    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    if not (equals and (key in PATH_KEYS or is_expression)) or is_quoted:
         return word
     if is_expression and (
         value.startswith(("[", "{")) or (sweep and value.startswith(SWEEP_FUNCTIONS))
@@ -33,8 +39,7 @@ def _quoted(word: str, sweep: bool) -> str:
         return word
     commas = r"," if key == "problem" else r",(?![^()]*\))"
     parts = re.split(commas, value) if sweep and key != "out" else [value]
-    texts = (QuotedString(part.replace("${", r"\${"), Quote.single) for part in parts)
-    return f"{key}={','.join(text.with_quotes() for text in texts)}"
+    return f"{key}={','.join(map(quoted, parts))}"
 
 
 def explain(error: HydraException) -> InputError:
@@ -48,8 +53,8 @@ def explain(error: HydraException) -> InputError:
         )
     if key := re.match(r"Could not override '([^']*)'", text):
         known = [*keys(), *PATH_KEYS, *(p.name for p in files(CONFIG).iterdir() if p.is_dir())]
-        hint = "" if key[1].startswith("pde.") else suggest(key[1], known)
+        hint = "" if key[1].startswith(("pde.", "hydra")) else suggest(key[1], known)
         return InputError(f"unknown key '{key[1]}'.{hint}")
     if word := re.match(r"Ambiguous value for argument '(.*)'", text):
         return InputError(f"'{word[1]}' lists several values. For a sweep, add -m.")
-    return InputError(text.strip().splitlines()[0])
+    return InputError((text.strip() or str(error.__cause__)).splitlines()[0])

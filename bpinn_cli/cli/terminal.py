@@ -1,23 +1,27 @@
-"""Progress while a run goes on, and a short table when it ends."""
+"""Progress while a run goes on, and a short table when a run or a sweep ends."""
 
-import math
-import sys
-from typing import Any
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from rich import table as rich_table
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-from rich.table import Table
 
-from bpinn_cli.results.result import Result
-from bpinn_cli.run import Job, run
+from bpinn_cli.cli.messages import say_how_to_resume
+from bpinn_cli.results.tables import MODELS, Table, parameter_table, shown
+from bpinn_cli.results.text import printable
 
-LABELS = {
-    "paper": "the paper's posterior, not a calibrated interval",
-    "calibrated": "the calibrated posterior",
-}
+if TYPE_CHECKING:
+    from bpinn_cli.results.result import Result
+    from bpinn_cli.run import Job
+
+MOST_JOBS = 40
 
 
-def run_with_progress(job: Job) -> Result:
+def run_with_progress(job: "Job") -> "Result":
+    from bpinn_cli.run import run
+
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     console = Console(stderr=True)
     with Progress(
@@ -27,42 +31,62 @@ def run_with_progress(job: Job) -> Result:
         try:
             result = run(job, lambda stage: bar.update(task, description=stage))
         except KeyboardInterrupt:
-            print(f"To go on, repeat the command with out={job.out}", file=sys.stderr)
+            say_how_to_resume(job.out)
             raise
     show(result)
     return result
 
 
-def _row(name: str, statistics: dict[str, Any]) -> list[str]:
-    """Numbers to the precision that the sd warrants."""
-    ratio = abs(statistics["mean"]) / statistics["sd"] if statistics["sd"] else 1
-    digits = min(3 + max(0, int(math.log10(ratio or 1))), 12)
-    mean, low, high = (f"{statistics[key]:.{digits}g}" for key in ("mean", "q025", "q975"))
-    truth = f"{statistics['truth']:g}" if "truth" in statistics else ""
-    label = name if statistics["identified"] else f"{name} (not identified)"
-    mixing = [f"{statistics['ess'] or 0:.0f}", f"{statistics['rhat'] or math.nan:.3f}"]
-    return [label, mean, f"{statistics['sd']:.2g}", f"[{low}, {high}]", truth, *mixing]
+def _say(text: str, style: str | None = None) -> None:
+    _console().print(printable(text), style=style, soft_wrap=True)
 
 
-def show(result: Result) -> None:
-    summary, console = result.summary, Console(markup=False, highlight=False, emoji=False)
-    console.print(f"{summary['problem']}: {LABELS[summary['model']]}", style="bold", soft_wrap=True)
-    if summary["parameters"]:
-        table = Table(box=None, pad_edge=False)
-        for heading in ("parameter", "mean", "sd", "95% interval", "truth", "ESS", "R-hat"):
-            table.add_column(heading, overflow="fold")
-        for name, statistics in summary["parameters"].items():
-            table.add_row(*_row(name, statistics))
-        console.print(table)
-    metrics = {name: value for name, value in summary["metrics"].items() if value is not None}
-    console.print("  ".join(f"{name}={value:.3g}" for name, value in metrics.items()))
+def _console() -> Console:
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def _show_table(table: Table) -> None:
+    grid = rich_table.Table(box=None, pad_edge=False)
+    for column in table.columns:
+        grid.add_column(printable(column), overflow="fold")
+    for row in table.cells:
+        grid.add_row(*row)
+    if table.rows:
+        _console().print(grid)
+
+
+def show(result: "Result") -> None:
+    summary = result.summary
+    _say(f"{summary['problem']}: {MODELS[summary['model']]}", "bold")
+    rows = [
+        {
+            "parameter": row["parameter"] + " (not identified)" * (not row["identified"]),
+            "mean": row["mean"],
+            "sd": row["sd"],
+            "95% interval": f"[{shown(row['2.5%'])}, {shown(row['97.5%'])}]",
+        }
+        | {key: row[key] for key in ("truth", "ESS", "R-hat") if key in row}
+        for row in parameter_table(summary).rows
+    ]
+    _show_table(Table("parameters", "", rows))
+    metrics = [f"{k}={shown(v)}" for k, v in summary["metrics"].items() if v is not None]
+    _console().print("  ".join(metrics))
     for name, data in summary["data"].items():
         if data["missing"]:
-            console.print(f"{name}: {data['rows']} measurements, and {data['missing']} empty cells")
+            _say(f"{name}: {data['rows']} measurements, and {data['missing']} empty cells")
     style = "bold green" if result.status == "ok" else "bold red"
-    console.print(
-        f"status: {result.status} ({summary['sampler']}, {summary['seconds']:.1f} s)", style=style
-    )
+    _say(f"status: {result.status} ({summary['sampler']}, {summary['seconds']:.1f} s)", style)
     for reason in summary["reasons"]:
-        console.print(f"  {reason}")
-    console.print(f"results: {result.folder}", soft_wrap=True)
+        _say(f"  {reason}")
+    _say(f"results: {result.folder}")
+
+
+def show_sweep(jobs: Table, folder: Path) -> None:
+    if len(jobs.rows) <= MOST_JOBS:
+        kept = ("job", "status", "seconds", "rmse", "l2_error")
+        rows = [{key: row[key] for key in kept if key in row} for row in jobs.rows]
+        _show_table(Table(jobs.name, "", rows))
+    counts = Counter(row["status"] for row in jobs.rows)
+    style = "bold green" if set(counts) == {"ok"} else "bold red"
+    _say(f"jobs: {', '.join(f'{count} {status}' for status, count in counts.items())}", style)
+    _say(f"results: {folder}")

@@ -1,6 +1,6 @@
 """A sampler's state, saved so that the same command can go on from it."""
 
-from zipfile import BadZipFile
+from zipfile import ZipFile
 
 from bpinn_cli.errors import InputError
 from bpinn_cli.results.folder import CHECKPOINT, RunFolder, atomic
@@ -18,8 +18,11 @@ def load_checkpoint(folder: RunFolder, device: str) -> State | None:
     if not path.exists():
         return None
     try:
+        with ZipFile(path) as archive:
+            if archive.testzip():
+                raise ValueError("a checksum is wrong")
         state: State = load_tree(path, device)
-    except (OSError, EOFError, BadZipFile, ValueError, KeyError, TypeError, AttributeError):
+    except Exception:  # Damage can surface as nearly any error, from zipfile, numpy or json.
         raise InputError(
             f"{path} is damaged, or is from another version. Delete it to start the run again."
         ) from None

@@ -3,8 +3,9 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,21 @@ FORMAT = 1
 SUMMARY = "summary.json"
 IDENTITY = "run.json"
 CHECKPOINT = "checkpoint.npz"
+METRICS = "metrics.csv"
+REPORT = "report.html"
+ERROR = "error.txt"
+LOG = "run.log"
 LOCK = ".lock"
+HASHED = ("problem", "data", "truth")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """A full disk or a missing permission is the user's to mend, so it gets no traceback."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}.") from None
 
 
 @contextmanager
@@ -24,19 +39,24 @@ def atomic(path: Path) -> Iterator[Path]:
     """A temporary name to write to, which takes the real one only once it is whole."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}.") from None
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -44,6 +64,34 @@ def read_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_text(encoding="utf-8")))
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    content = read_json(path)
+    if content.get("format") != FORMAT:
+        raise InputError(
+            f"{path} has format {content.get('format')}, and this version reads {FORMAT}."
+        )
+    return content
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system frees the lock when its process ends, however it ends."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(folder / LOCK).acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"another process is running in {folder}.") from None
+    with held:
+        yield
+
+
+def require_empty(folder: Path) -> None:
+    names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
+    if any(name != ERROR and not name.startswith(".") for name in names):
+        raise InputError(f"{folder} holds other files. Choose a new or empty 'out'.")
 
 
 @dataclass(frozen=True)
@@ -54,51 +102,41 @@ class RunFolder:
         return self.path / name
 
     @property
+    def is_started(self) -> bool:
+        return (self / IDENTITY).exists()
+
+    @property
     def is_finished(self) -> bool:
         return (self / SUMMARY).exists()
 
     def summary(self) -> dict[str, Any]:
         if not self.is_finished:
             raise InputError(f"{self.path} holds no finished run: it has no {SUMMARY}.")
-        summary = read_json(self / SUMMARY)
-        if summary.get("format") != FORMAT:
-            raise InputError(
-                f"{self.path} has format {summary.get('format')}, and this version reads {FORMAT}."
-            )
-        return summary
+        return read_versioned(self / SUMMARY)
+
+    def log(self, line: str) -> None:
+        with writing(self / LOG), (self / LOG).open("a", encoding="utf-8") as log:
+            print(f"{datetime.now():%F %T} {line}", file=log)
 
     @contextmanager
     def claim(self, identity: dict[str, Any]) -> Iterator[None]:
         """Hold the folder for the run that `identity` describes, and refuse it to any other."""
-        self._check(identity)
-        if self.is_finished:
-            yield
-            return
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            held = FileLock(self / LOCK).acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"another process is running in {self.path}.") from None
-        except OSError as error:
-            raise InputError(f"cannot write to {self.path}: {error.strerror}.") from None
-        with held:
-            self._check(identity)
-            if not (self / IDENTITY).exists():
-                write_text(self / IDENTITY, json.dumps(identity, indent=2))
+        with locked(self.path):
+            self.check(identity)
+            if not self.is_started:
+                write_text(self / IDENTITY, json.dumps({"format": FORMAT} | identity, indent=2))
             yield
 
-    def _check(self, identity: dict[str, Any]) -> None:
-        if (self / IDENTITY).exists():
-            stored = read_json(self / IDENTITY)
+    def check(self, identity: dict[str, Any]) -> None:
+        """Refuse a folder that holds anything but this run."""
+        with writing(self.path):
+            if not self.is_started:
+                return require_empty(self.path)
+        stored = read_versioned(self / IDENTITY)
+        for key, value in identity.items():
             # A key that a later version added is absent from the folders of earlier ones.
-            for key in stored.keys() & identity.keys():
-                if stored[key] != identity[key]:
-                    hashed = key in ("problem", "data")
-                    change = (
-                        f"the {key}" if hashed else f"{key} ({stored[key]}, now {identity[key]})"
-                    )
-                    raise InputError(
-                        f"{self.path} holds a different run: {change} changed. Choose a new 'out'."
-                    )
-        elif self.path.is_dir() and any(not p.name.startswith(".") for p in self.path.iterdir()):
-            raise InputError(f"{self.path} holds other files. Choose a new or empty 'out'.")
+            if stored.get(key, value) != value:
+                change = f"the {key}" if key in HASHED else f"{key} ({stored[key]}, now {value})"
+                raise InputError(
+                    f"{self.path} holds a different run: {change} changed. Choose a new 'out'."
+                )

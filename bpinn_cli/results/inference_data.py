@@ -1,20 +1,48 @@
 """posterior.nc: the draws in ArviZ's layout."""
 
+import json
+import math
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 import xarray
 
 from bpinn_cli.analysis.assessment import Assessment
 from bpinn_cli.model.fields import probe_points
+from bpinn_cli.problem.calculus import show
+from bpinn_cli.problem.priors import Prior
+from bpinn_cli.results.text import printable
 from bpinn_cli.samplers.base import Draws
 
 SAMPLE = ("chain", "draw")
 
 
-def variable_name(observation: str) -> str:
-    """An observation's name in posterior.nc, where a slash would start a group."""
-    return re.sub(r"[/\0]", "_", observation)
+@dataclass(frozen=True)
+class Observed:
+    """An observation as it was stored. `of` is the expression that it measures."""
+
+    name: str
+    of: str
+    points: np.ndarray
+    values: np.ndarray
+    residuals: np.ndarray
+
+
+def variable_name(name: str) -> str:
+    """A name as posterior.nc can hold it: there a slash would start a group."""
+    return re.sub(r"/|^\.$", "_", printable(name))
+
+
+def _prior_attributes(prior: Prior) -> dict[str, Any]:
+    """The prior's text and its density, which a report can then draw without the data files."""
+    standard = torch.linspace(-6, 6, 241, dtype=torch.float64)
+    at, slope = prior.value_and_slope(standard)
+    density = (-standard.square() / 2).exp() / (math.sqrt(2 * math.pi) * slope)
+    return {"prior": prior.text, "prior_at": at.numpy(), "prior_density": density.numpy()}
 
 
 def inference_data(assessment: Assessment, draws: Draws) -> xarray.DataTree:
@@ -24,7 +52,10 @@ def inference_data(assessment: Assessment, draws: Draws) -> xarray.DataTree:
     index = {"chain": np.arange(chains), "draw": np.arange(length)}
     probes = probe_points(problem.domain).T.numpy()
     posterior = xarray.Dataset(
-        {name: (SAMPLE, values.numpy()) for name, values in assessment.values.items()}
+        {
+            variable_name(name): (SAMPLE, assessment.values[name].numpy(), _prior_attributes(prior))
+            for name, prior in problem.unknowns.items()
+        }
         | {
             f"{f}_probe": ((*SAMPLE, "probe"), values.numpy()) for f, values in draws.probes.items()
         },
@@ -32,16 +63,33 @@ def inference_data(assessment: Assessment, draws: Draws) -> xarray.DataTree:
         | {f"probe_{name}": ("probe", x) for name, x in zip(coordinates, probes, strict=True)},
     )
     stats = xarray.Dataset(
-        {name: (SAMPLE, values.numpy()) for name, values in (draws.watched | draws.stats).items()},
+        {
+            variable_name(name): (SAMPLE, values.numpy())
+            for name, values in (draws.watched | draws.stats).items()
+        },
         index,
     )
     observed, residuals = xarray.Dataset(), xarray.Dataset()
     for observation in problem.observations:
         name = variable_name(observation.name)
         row = f"{name}_row"
-        observed[name] = (row, observation.data.values.numpy())
+        about = {"column": json.dumps(observation.name), "of": show(observation.of)}
+        observed[name] = (row, observation.data.values.numpy(), about)
         residuals[name] = (row, assessment.residuals[observation.name].numpy())
         for coordinate, values in zip(coordinates, observation.data.points.T.numpy(), strict=True):
             observed.coords[f"{row}_{coordinate}"] = (row, values)
     groups = {"posterior": posterior, "sample_stats": stats}
     return xarray.DataTree.from_dict(groups | {"observed_data": observed, "residuals": residuals})
+
+
+def observations(tree: xarray.DataTree, coordinates: Sequence[str]) -> list[Observed]:
+    return [
+        Observed(
+            json.loads(values.attrs["column"]),
+            values.attrs["of"],
+            np.stack([values[f"{name}_row_{coordinate}"].values for coordinate in coordinates], 1),
+            values.values,
+            tree["residuals"].data_vars[name].values,
+        )
+        for name, values in tree["observed_data"].data_vars.items()
+    ]

@@ -1,20 +1,78 @@
 """report.html for one run."""
 
-from html import escape
+from collections.abc import Iterator
+from typing import Any
 
-import pandas as pd
+import numpy as np
+from xarray import DataTree
 
-from bpinn_cli.results.folder import write_text
+from bpinn_cli.problem.description import describe
+from bpinn_cli.results import draw_plots, field_plots
+from bpinn_cli.results.figures import Picture, styled
+from bpinn_cli.results.inference_data import Observed, observations, variable_name
+from bpinn_cli.results.page import Listing, Section, write_page
 from bpinn_cli.results.result import Result
+from bpinn_cli.results.tables import MODELS, Table, mixing, parameter_table
+from bpinn_cli.workers import cores
 
 
+@cores()
 def write_report(result: Result) -> None:
-    summary = result.summary
-    reasons = "".join(f"<li>{escape(reason)}</li>" for reason in summary["reasons"])
-    page = f"""<!doctype html><meta charset="utf-8"><title>bpinn</title>
-<h1>{escape(summary["problem"])}: {summary["status"]}</h1><ul>{reasons}</ul>
-{pd.DataFrame(summary["parameters"]).T.to_html()}
-{pd.DataFrame([summary["metrics"]]).to_html(index=False)}
-<pre>{escape(result.problem_file.text)}</pre>
-"""
-    write_text(result.folder / "report.html", page)
+    summary, source = result.summary, result.problem_file
+    observed = observations(result.inference_data, source.problem.domain.coordinates)
+    with styled():
+        pictures = list(_pictures(result, observed))
+    data = [{"column": o.name, "measures": o.of} | summary["data"][o.name] for o in observed]
+    diagnostics = [{"quantity": name} | mixing(d) for name, d in summary["diagnostics"].items()]
+    sections: list[Section] = [
+        Listing("Problem", describe(source.problem)),
+        Table("data", "Data", data),
+        parameter_table(summary),
+        Table("metrics", "Metrics", [summary["metrics"]]),
+        *pictures,
+        Table("diagnostics", "Convergence", diagnostics, "The worst over a field's probe points."),
+        Table("architectures", "Architectures visited", _architectures(summary)),
+        Listing("The problem file", source.text, folded=True),
+    ]
+    sizes = result.inference_data["posterior"].sizes
+    lead = (
+        f"This is {MODELS[summary['model']]}. Sampler {summary['sampler']}: "
+        f"{sizes['chain']} chains of {sizes['draw']} draws."
+    )
+    write_page(
+        result.folder, summary["problem"], lead, sections, summary["status"], summary["reasons"]
+    )
+
+
+def _architectures(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        {key: value for key, value in row.items() if key != "edges"}
+        for row in summary.get("architectures", ())
+    ]
+
+
+def _pictures(result: Result, observed: list[Observed]) -> Iterator[Picture]:
+    tree, source = result.inference_data, result.problem_file
+    posterior = tree["posterior"].to_dataset()
+    parameters = {name: posterior[variable_name(name)] for name in result.summary["parameters"]}
+    if parameters:
+        yield draw_plots.marginals(parameters, source.truth.parameters)
+    if len(parameters) > 1:
+        yield draw_plots.pairs(parameters, source.truth.parameters)
+    for index, name in enumerate(source.problem.fields):
+        yield field_plots.field(name, index, result.predictor, source.truth, observed)
+    yield field_plots.residuals(observed, source.problem.domain.coordinates)
+    yield draw_plots.traces(_chains(tree))
+
+
+def _chains(tree: DataTree) -> dict[str, np.ndarray]:
+    chains = {}
+    for name, variable in tree["posterior"].data_vars.items():
+        values = variable.to_numpy()
+        if values.ndim == 3:
+            disagreement = values.mean(1).std(0) / (values.std((0, 1)) + np.finfo(float).tiny)
+            values = values[..., disagreement.argmax()]
+        chains[str(name)] = values
+    if "active_weights" in tree["sample_stats"]:
+        chains["active_weights"] = np.asarray(tree["sample_stats/active_weights"])
+    return chains

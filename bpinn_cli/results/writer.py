@@ -7,14 +7,25 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
-import pandas as pd
+import numpy as np
 import yaml
 
 from bpinn_cli.analysis.assessment import Assessment
-from bpinn_cli.problem.schema import Problem
-from bpinn_cli.results.folder import CHECKPOINT, FORMAT, SUMMARY, RunFolder, atomic, write_text
+from bpinn_cli.problem.schema import Problem, Truth
+from bpinn_cli.results.folder import (
+    CHECKPOINT,
+    ERROR,
+    FORMAT,
+    METRICS,
+    SUMMARY,
+    RunFolder,
+    atomic,
+    write_bytes,
+    write_text,
+)
 from bpinn_cli.results.inference_data import inference_data
 from bpinn_cli.results.networks import save_networks
+from bpinn_cli.results.tables import as_csv, numbers_as_csv
 from bpinn_cli.samplers.base import Draws
 from bpinn_cli.settings import Settings
 
@@ -40,7 +51,7 @@ def flat_settings(settings: Settings) -> dict[str, Any]:
     return flat
 
 
-def identity(problem: Problem, settings: Settings) -> dict[str, Any]:
+def identity(problem: Problem, truth: Truth, settings: Settings) -> dict[str, Any]:
     """What must be the same for a run to go on in a folder. Comments and paths are left out."""
     meaning = [problem.domain, problem.space, sorted(problem.positive), problem.unknowns]
     meaning += [(str(r.residual), str(r.region), str(r.twin)) for r in problem.relations]
@@ -54,6 +65,7 @@ def identity(problem: Problem, settings: Settings) -> dict[str, Any]:
     digests = {
         "problem": hashlib.sha256(repr(meaning).encode()).hexdigest(),
         "data": data.hexdigest(),
+        "truth": hashlib.sha256(repr(truth).encode()).hexdigest(),
     }
     return flat_settings(settings) | digests
 
@@ -63,21 +75,21 @@ def write_inputs(folder: RunFolder, text: str, problem: Problem, settings: Setti
     write_text(folder / "config.yaml", yaml.safe_dump(settings.model_dump(), sort_keys=False))
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
     write_text(folder / "versions.json", json.dumps(versions, indent=2))
-    tables = [
-        pd.DataFrame(o.data.points.numpy(), columns=list(problem.domain.coordinates)).assign(
-            **{o.name: o.data.values.numpy()}
-        )
-        for o in problem.observations
-        if o.data.simulated
-    ]
-    if tables:
-        with atomic(folder / "data.csv") as partial:
-            pd.concat(tables).to_csv(partial, index=False)
+    if simulated := [o for o in problem.observations if o.data.simulated]:
+        blocks = []
+        for index, observation in enumerate(simulated):
+            values = np.full((len(observation.data.values), len(simulated)), np.nan)
+            values[:, index] = observation.data.values.numpy()
+            blocks.append(np.hstack([observation.data.points.numpy(), values]))
+        columns = [*problem.domain.coordinates, *(o.name for o in simulated)]
+        with atomic(folder / "data.csv") as partial, partial.open("w", encoding="utf-8") as file:
+            file.writelines(numbers_as_csv(columns, np.vstack(blocks)))
 
 
 def write_draws(folder: RunFolder, assessment: Assessment, draws: Draws) -> None:
-    with atomic(folder / "posterior.nc") as partial:
-        inference_data(assessment, draws).to_netcdf(partial, engine="h5netcdf")
+    # Built in memory, because HDF5 does not survive a full disk cleanly.
+    content = inference_data(assessment, draws).to_netcdf(engine="h5netcdf")
+    write_bytes(folder / "posterior.nc", content)
     with atomic(folder / "networks.npz") as partial:
         save_networks(partial, assessment.predictor)
 
@@ -89,15 +101,16 @@ def write_summary(folder: RunFolder, summary: dict[str, Any], settings: Settings
     row |= summary["metrics"]
     for name, statistics in summary["parameters"].items():
         row |= {f"{name}_{key}": statistics[key] for key in ("mean", "sd", "ess", "rhat")}
-    write_text(folder / "metrics.csv", pd.DataFrame([row]).to_csv(index=False))
-    write_text(folder / SUMMARY, json.dumps(_finite({"format": FORMAT} | summary), indent=2))
-    (folder / CHECKPOINT).unlink(missing_ok=True)
+    write_text(folder / METRICS, as_csv([row]))
+    write_text(folder / SUMMARY, json.dumps({"format": FORMAT} | summary, indent=2))
+    for name in (CHECKPOINT, ERROR):
+        (folder / name).unlink(missing_ok=True)
 
 
-def _finite(node: Any) -> Any:
+def without_nan(node: Any) -> Any:
     """JSON has no NaN, so it becomes null."""
     if isinstance(node, dict):
-        return {key: _finite(value) for key, value in node.items()}
+        return {key: without_nan(value) for key, value in node.items()}
     if isinstance(node, list):
-        return [_finite(item) for item in node]
+        return [without_nan(item) for item in node]
     return None if isinstance(node, float) and not math.isfinite(node) else node

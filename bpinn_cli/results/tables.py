@@ -1,0 +1,127 @@
+"""Tables as CSV, Markdown and LaTeX."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic_core import to_json
+
+from bpinn_cli.results.folder import write_text
+from bpinn_cli.results.text import for_latex, for_markdown, for_spreadsheet, printable
+
+Row = Mapping[str, Any]
+ROWS_AT_ONCE = 20_000
+MODELS = {
+    "paper": "the paper's posterior, not a calibrated interval",
+    "calibrated": "the calibrated posterior",
+}
+
+
+class Precise(float):
+    """A number that is shown with as many digits as its uncertainty warrants."""
+
+    digits = 3
+
+    @classmethod
+    def of(cls, value: float | None, sd: float | None) -> "Precise":
+        number = cls(math.nan if value is None else value)
+        if value and sd and math.isfinite(value / sd):
+            number.digits = min(3 + max(0, int(math.log10(abs(value / sd)))), 12)
+        return number
+
+
+def shown(value: object) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.{getattr(value, 'digits', 3)}g}"
+    return printable(str(value))
+
+
+@dataclass(frozen=True)
+class Table:
+    """`name` is the stem of its files. `links` gives the page's addresses for first cells."""
+
+    name: str
+    title: str
+    rows: Sequence[Row]
+    note: str = ""
+    links: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> list[str]:
+        return _columns(self.rows)
+
+    @property
+    def cells(self) -> list[list[str]]:
+        columns = self.columns
+        return [[shown(row.get(column)) for column in columns] for row in self.rows]
+
+    def markdown(self) -> str:
+        lines = [[*map(for_markdown, line)] for line in (self.columns, *self.cells)]
+        lines.insert(1, ["---"] * len(self.columns))
+        return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+    def latex(self) -> str:
+        head, *body = (
+            " & ".join(map(for_latex, line)) + r" \\" for line in (self.columns, *self.cells)
+        )
+        begin = rf"\begin{{tabular}}{{{'l' * len(self.columns)}}}"
+        return "\n".join([begin, r"\hline", head, r"\hline", *body, r"\hline", "\\end{tabular}\n"])
+
+    def save(self, folder: Path) -> None:
+        write_text(folder / f"{self.name}.csv", as_csv(self.rows))
+        write_text(folder / f"{self.name}.md", self.markdown())
+        write_text(folder / f"{self.name}.tex", self.latex())
+
+
+def parameter_table(summary: Mapping[str, Any]) -> Table:
+    rows = [
+        {"parameter": name, "mean": Precise.of(p["mean"], p["sd"]), "sd": p["sd"]}
+        | {"2.5%": Precise.of(p["q025"], p["sd"]), "97.5%": Precise.of(p["q975"], p["sd"])}
+        | ({"truth": Precise.of(p["truth"], p["sd"])} if "truth" in p else {})
+        | mixing(p)
+        | {"identified": p["identified"]}
+        for name, p in summary["parameters"].items()
+    ]
+    return Table("parameters", "Parameters", rows)
+
+
+def mixing(statistics: Mapping[str, Any]) -> dict[str, Any]:
+    ess, rhat = statistics["ess"], statistics["rhat"]
+    return {"ESS": ess and round(ess), "R-hat": "undefined" if rhat is None else f"{rhat:.3f}"}
+
+
+def _columns(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(column for row in rows for column in row))
+
+
+def _csv_lines(lines: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [for_spreadsheet(v) if isinstance(v, str) else v if v == v else None for v in line]
+        for line in lines
+    )
+    return text.getvalue()
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    """With every digit of each number."""
+    columns = _columns(rows)
+    return _csv_lines([columns, *(map(row.get, columns) for row in rows)])
+
+
+def numbers_as_csv(columns: Sequence[str], numbers: np.ndarray) -> Iterator[str]:
+    """A large (rows, columns) array, piece by piece. NaN is an empty cell."""
+    yield _csv_lines([columns])
+    for start in range(0, len(numbers), ROWS_AT_ONCE):
+        # This JSON writer prints a float's shortest exact digits ten times faster than pandas.
+        text = to_json(numbers[start : start + ROWS_AT_ONCE].tolist()).decode()
+        yield text[2:-2].replace("],[", "\n").replace("NaN", "") + "\n"
