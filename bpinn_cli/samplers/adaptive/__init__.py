@@ -1,0 +1,1 @@
+"""Sampling paper 2's posterior."""

@@ -1,0 +1,143 @@
+"""A search for the sums of ridges that have the highest evidence.
+
+Lineages grow past their best size and are pruned back. They then hop between basins, at a falling
+temperature. Effort is counted in arithmetic, so a large network gets fewer and bolder tries.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from bpinn_cli.model.adaptive_prior import AdaptivePrior
+from bpinn_cli.model.rows import Rows
+from bpinn_cli.problem.domain import Domain
+from bpinn_cli.samplers.adaptive import mutations
+from bpinn_cli.samplers.adaptive.ridges import Fitter, Ridges
+from bpinn_cli.samplers.base import Random
+
+MOST_RIDGES = 384
+MOST_LINEAGES = 48
+FINALISTS = 64
+STEPS = 6
+GENERATIONS = 40
+GENERATION_WORK = 1.2e8
+HOTTEST, COLDEST = 12.0, 3.0
+FINE = 4
+SAME_FIT = 2.0
+"""Two fits of one size are the same basin when they differ by less than this chi-square."""
+
+
+def distinct(fitter: Fitter, ridges: Ridges, count: int) -> Ridges:
+    """The best of each of the best `count` basins, in order."""
+    ridges = ridges[ridges.scores.argsort(stable=True)[: 8 * count]].compact()
+    fitted, weights = fitter.fitted(ridges), (ridges.directions != 0).sum((1, 2))
+    same = (torch.cdist(fitted, fitted).square() < SAME_FIT) & (weights == weights[:, None])
+    return ridges[~same.tril(-1).any(1)][:count].compact()
+
+
+class Search:
+    """Measurements are averaged over the cells of a grid, which is refined as networks grow."""
+
+    def __init__(self, measured: list[Rows], domain: Domain, prior: AdaptivePrior) -> None:
+        self.measured, self.domain, self.prior = measured, domain, prior
+        self._fitters: dict[int, Fitter] = {}
+
+    def fitter(self, ridges: Ridges, refinement: int = 1) -> Fitter:
+        d = self.prior.inputs
+        cells = max(512 if d > 1 else 128, 12 * d * d * int(ridges.sizes.max()))
+        side = max(12, round((2 ** math.ceil(math.log2(cells))) ** (1 / d))) * refinement
+        if side not in self._fitters:
+            merged = [
+                rows.merged((self.domain.to_unit(rows.points) * side / 2).floor())
+                for rows in self.measured
+            ]
+            self._fitters[side] = Fitter(Rows.join(merged), self.prior)
+        return self._fitters[side]
+
+    def affordable(self, ridges: Ridges, work: float, refinement: int = 1) -> int:
+        """How many networks like these can be linearised for this much arithmetic."""
+        weights = (int(ridges.sizes.max()) + 1) * (self.prior.inputs + 1)
+        cost = len(self.fitter(ridges, refinement).rows) * weights * (weights + 60)
+        return max(1, int(work / cost))
+
+    def run(self, known: Ridges | None, random: Random) -> Ridges:
+        """A fresh search, which also builds on the `known` finalists once it has cooled."""
+        lineages = self._grow(random)
+        fitter = self.fitter(lineages)
+        count = min(self.affordable(lineages, GENERATION_WORK), MOST_LINEAGES)
+        lineages = fitter.fit(lineages[torch.arange(count) % len(lineages)], 2)
+        found = [lineages]
+        for generation in range(GENERATIONS):
+            temperature = HOTTEST * (COLDEST / HOTTEST) ** (generation / GENERATIONS)
+            lineages, children = self._hop(fitter, lineages, temperature, random)
+            found.append(children)
+            if generation % 8 == 7:
+                lineages = distinct(fitter, Ridges.join(found), max(1, count // 2))
+                lineages = lineages[torch.arange(count) % len(lineages)]
+        kept = min(2 * FINALISTS, self.affordable(lineages, 8 * GENERATION_WORK, FINE))
+        best = distinct(fitter, Ridges.join(found), kept)
+        return self._polish(Ridges.join([best, known[:kept]]) if known else best)
+
+    def _polish(self, ridges: Ridges) -> Ridges:
+        fitter = self.fitter(ridges, FINE)
+        return distinct(fitter, fitter.fit(ridges, STEPS), FINALISTS)
+
+    def _grow(self, random: Random) -> Ridges:
+        """The best networks on paths that add ridges by the handful, and then take them away."""
+        like = self.measured[0].target
+        directions = like.new_zeros(8, 2, self.prior.inputs + 1)
+        directions[:, 0, -1] = 1
+        current = Ridges(directions, like.new_zeros(8, 2), like.new_zeros(8))
+        passed = [self.fitter(current).fit(current, 0)]
+        for growing in (True, False):
+            best, failures = math.inf, 0
+            while failures < 2:
+                size = int(current.sizes.max())
+                if size >= MOST_RIDGES if growing else size == 0:
+                    break
+                count = self.affordable(current, GENERATION_WORK / 2)
+                current = current[current.scores.argsort(stable=True)[:count]]
+                fitter = self.fitter(current)
+                if growing:
+                    counts = torch.full_like(current.sizes, 2 + size // 3)
+                    current = mutations.add(fitter, current, counts, random)
+                else:
+                    counts = torch.full_like(current.sizes, 1 + size // 12)
+                    current = mutations.remove(fitter, current, counts, 0.1, random)
+                current = self.fitter(current).fit(current, STEPS)
+                passed.append(current)
+                score = float(current.scores.min())
+                best, failures = min(best, score), 0 if score < best else failures + 1
+        everything = Ridges.join(passed)
+        return everything[everything.scores.argsort(stable=True)[:16]].compact()
+
+    def _hop(
+        self, fitter: Fitter, parents: Ridges, temperature: float, random: Random
+    ) -> tuple[Ridges, Ridges]:
+        """The lineages after one Metropolis choice on the score, and all the children tried."""
+        children = fitter.fit(_mutate(fitter, parents, random), STEPS)
+        taken = random.accepts((parents.scores - children.scores) / temperature)
+        return Ridges.join([children[taken], parents[~taken]]).compact(), children
+
+
+def _mutate(fitter: Fitter, parents: Ridges, random: Random) -> Ridges:
+    count = len(parents)
+    most = 2.5 + int(parents.sizes.max()) / 12
+    kind, sizes = random.integers(10, count), (most ** random.uniform(count)).long()
+
+    def counts(*kinds: int) -> Tensor:
+        return sizes * torch.isin(kind, kind.new_tensor(kinds))
+
+    ridges = mutations.remove(fitter, parents, counts(0, 1, 2), 1.0, random)
+    ridges = mutations.add(fitter, ridges, counts(1, 2, 3, 4, 5), random)
+    ridges = mutations.turn_round(ridges, counts(6), random)
+    ridges = mutations.switch_off(ridges, counts(7, 8), random)
+    ridges = mutations.switch_on(ridges, counts(8, 9), random)
+    swapping = counts(4, 5) > 0
+    if not swapping.any():
+        return ridges
+    settled = fitter.fit(ridges[swapping], 2)
+    swapped = mutations.remove(fitter, settled, sizes[swapping], 0.5, random)
+    order = torch.cat([(~swapping).nonzero(), swapping.nonzero()])[:, 0].argsort()
+    return Ridges.join([ridges[~swapping], swapped])[order]

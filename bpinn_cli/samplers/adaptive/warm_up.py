@@ -1,0 +1,80 @@
+"""From a search's finalists to a chain: its basins, their shares, and how it spends its effort."""
+
+import math
+
+import torch
+
+from bpinn_cli.model.adaptive import AdaptivePosterior
+from bpinn_cli.model.adaptive_prior import Networks
+from bpinn_cli.samplers.adaptive.chain import Chain, Schedule
+from bpinn_cli.samplers.adaptive.jumps import Basin, Catalogue, Position
+from bpinn_cli.samplers.adaptive.ridges import Fitter, Ridges
+from bpinn_cli.samplers.base import Random
+
+BLOCK_WORK = 1.2e10
+NEGLIGIBLE = 9.0
+"""A basin this many nats behind the best is not proposed."""
+PILOT = 256
+FLATTENING = 0.7
+"""Shares are flatter than the estimates of evidence, which can be wrong by a nat or two."""
+HOPELESS_SPREAD = 8.0
+"""Independent jumps are left out when the better half of their log weights spans this much."""
+
+LOCAL = Schedule(rounds=0, clouds=0, cloud_size=0, local_steps=8)
+JUMPING = Schedule(rounds=4, clouds=1, cloud_size=12, local_steps=3)
+CREEPING = Schedule(rounds=0, clouds=3, cloud_size=1, local_steps=1)
+
+
+def affordable(posterior: AdaptivePosterior, width: int, overhead: float = 0.0) -> int:
+    """How many evaluations of the likelihood make a block."""
+    depth, inputs = posterior.prior.depth, posterior.prior.inputs
+    per_number = width + 40 if depth == 1 else (width + 40) * depth * (inputs + 1)
+    return max(1, int(BLOCK_WORK / (posterior.size * (width + 1) * per_number + overhead)))
+
+
+def sweeps_in_block(posterior: AdaptivePosterior, chain: Chain) -> int:
+    # A move that is not batched costs about this much arithmetic in calls alone.
+    calls = 8e6 * (chain.schedule.clouds + chain.schedule.local_steps + 1)
+    evaluations = chain.schedule.evaluations
+    count = affordable(posterior, int(chain.network.widths[0]), calls / evaluations)
+    return max(1, count // evaluations)
+
+
+def empty_chain(posterior: AdaptivePosterior) -> Chain:
+    workspace, like = posterior.workspace(1), posterior.blocks[0].target
+    weights = like.new_zeros(1, workspace.count)
+    return Chain(Networks(workspace, weights, like.new_ones(1, dtype=torch.long)), LOCAL)
+
+
+def chain_from(
+    posterior: AdaptivePosterior, fitter: Fitter, finalists: Ridges, random: Random
+) -> Chain:
+    """Start in a basin that is drawn by its share, after a pilot run has measured each."""
+    kept = int((finalists.scores < finalists.scores[0] + NEGLIGIBLE).sum())
+    pairs = [
+        (basin, score)
+        for index, score in enumerate(finalists.scores[:kept])
+        if (basin := Basin.around(fitter, finalists[index : index + 1]))
+    ]
+    if not pairs:
+        return empty_chain(posterior)
+    basins, scores = [basin for basin, _ in pairs], torch.stack([score for _, score in pairs])
+    catalogue = Catalogue(basins, (-FLATTENING * scores).softmax(0))
+    count = min(PILOT, max(8, affordable(posterior, int(finalists.sizes[0])) // len(basins)))
+    trials = (catalogue.propose(posterior, index, count, random) for index in range(len(basins)))
+    pilot = torch.stack([offers.log_weights for offers in trials])
+    best = pilot[pilot.logsumexp(1).argmax()]
+    jumping = bool(best.max() - best.quantile(0.75, interpolation="lower") < HOPELESS_SPREAD)
+    if jumping:
+        evidence = pilot.logsumexp(1) + catalogue.shares.log()
+        measured = (FLATTENING * evidence).softmax(0)
+        catalogue = Catalogue(basins, 0.8 * measured + 0.2 * catalogue.shares)
+
+    index = int(random.numpy.choice(len(basins), p=catalogue.shares.cpu().numpy()))
+    basin = basins[index]
+    mode = Position(index, 0 * basin.factor.diagonal(), 0 * basin.signs, -math.inf)
+    offers = catalogue.propose_near(posterior, mode, 0.02, 2, random)
+    if not offers.log_weights.isfinite().any():
+        return empty_chain(posterior)
+    start = offers.networks[[int(offers.log_weights.argmax())]]
+    return Chain(start, JUMPING if jumping else CREEPING, catalogue)
