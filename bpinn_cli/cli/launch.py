@@ -41,6 +41,9 @@ def launch(arguments: list[str], started: float) -> int:
 def _show(arguments: list[str]) -> None:
     """Hydra's own flags, which print something and run nothing."""
     sys.argv = ["bpinn", *(for_hydra(word, False) for word in arguments if word not in SWEEP_FLAGS)]
+    if line := os.environ.get("COMP_LINE"):
+        # The line to complete, in which Hydra would take the subcommand for an override.
+        os.environ["COMP_LINE"] = line.replace(" run ", " ", 1)
     # Hydra would otherwise print its own report of any error, and exit with status 1.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     hydra.main(f"pkg://{CONFIG}", "config", version_base="1.3")(lambda config: None)()

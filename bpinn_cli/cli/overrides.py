@@ -11,7 +11,8 @@ from bpinn_cli.settings import keys
 
 CONFIG = "bpinn_cli.conf"
 PATH_KEYS = ("problem", "out")
-HYDRA_FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+ALIASES = {"hydra.run.dir": "out", "hydra.sweep.dir": "out", "+experiment": "experiment"}
+"""What users of other Hydra programs type."""
 SWEEP_FUNCTIONS = ("range(", "choice(", "glob(", "sort(", "shuffle(")
 
 
@@ -27,8 +28,8 @@ def quoted(text: str) -> str:
 def for_hydra(word: str, sweep: bool) -> str:
     """Quote paths and expressions, which Hydra's grammar refuses."""
     key, equals, value = word.partition("=")
-    if key in HYDRA_FOLDER_KEYS:
-        return for_hydra(f"out={value}", sweep)
+    if key in ALIASES:
+        return for_hydra(f"{ALIASES[key]}={value}", sweep)
     is_expression = key.lstrip("+").startswith("pde.") and not re.fullmatch(r"[\w.,+-]*", value)
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     if not (equals and (key in PATH_KEYS or is_expression)) or is_quoted:

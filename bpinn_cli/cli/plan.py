@@ -8,7 +8,6 @@ from itertools import product
 from hydra import compose
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import QuotedString
 from omegaconf import DictConfig, ListConfig
 
 from bpinn_cli.cli.overrides import for_hydra
@@ -34,7 +33,7 @@ def plan(config_name: str, words: list[str], multirun: bool) -> list[Combination
     def grid(words: list[str], lists: bool = True) -> Iterator[Choices]:
         axes = {}
         for word in words:
-            override = parser.parse_override(for_hydra(word, lists))
+            (override,) = parser.parse_overrides([for_hydra(word, lists)])
             key, options = override.get_key_element(), [str(override.input_line)]
             if override.is_sweep_override():
                 if not lists:
@@ -49,13 +48,8 @@ def plan(config_name: str, words: list[str], multirun: bool) -> list[Combination
 
     def combination(choices: Choices) -> Combination:
         overrides = list(choices.values())
-        values = {key: parser.parse_override(word) for key, word in choices.items()}
-        texts = {
-            key: v.text if isinstance(v := o._value, QuotedString) else o.get_value_string()
-            for key, o in values.items()
-            if not o.is_delete()
-        }
-        return Combination(overrides, texts, compose(config_name, overrides, True))
+        values = {o.key_or_group: str(o.value()) for o in parser.parse_overrides(overrides)}
+        return Combination(overrides, values, compose(config_name, overrides, True))
 
     combinations = []
     for given in grid(words, multirun):

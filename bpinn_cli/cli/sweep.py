@@ -56,7 +56,7 @@ def run_sweep(combinations: list[Combination]) -> int:
         from bpinn_cli.results.sweep_report import write_sweep_report
 
         show_sweep(write_sweep_report(sweep), sweep.path)
-    return 0 if all(folder.is_finished for folder in jobs) else INCOMPLETE
+    return 0 if all(record.summary for record in sweep.records()) else INCOMPLETE
 
 
 def _request(combination: Combination) -> Request | InputError:

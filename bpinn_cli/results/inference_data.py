@@ -37,6 +37,11 @@ def variable_name(name: str) -> str:
     return re.sub(r"/|^\.$", "_", printable(name))
 
 
+def _row_dimension(variable: str) -> str:
+    """It begins the names of the points' coordinates, which netCDF lists between spaces."""
+    return f"{variable.replace(' ', '%20')}_row"
+
+
 def _prior_attributes(prior: Prior) -> dict[str, Any]:
     """The prior's text and its density, which a report can then draw without the data files."""
     standard = torch.linspace(-6, 6, 241, dtype=torch.float64)
@@ -72,7 +77,7 @@ def inference_data(assessment: Assessment, draws: Draws) -> xarray.DataTree:
     observed, residuals = xarray.Dataset(), xarray.Dataset()
     for observation in problem.observations:
         name = variable_name(observation.name)
-        row = f"{name}_row"
+        row = _row_dimension(name)
         about = {"column": json.dumps(observation.name), "of": show(observation.of)}
         observed[name] = (row, observation.data.values.numpy(), about)
         residuals[name] = (row, assessment.residuals[observation.name].numpy())
@@ -87,7 +92,7 @@ def observations(tree: xarray.DataTree, coordinates: Sequence[str]) -> list[Obse
         Observed(
             json.loads(values.attrs["column"]),
             values.attrs["of"],
-            np.stack([values[f"{name}_row_{coordinate}"].values for coordinate in coordinates], 1),
+            np.stack([values[f"{_row_dimension(str(name))}_{x}"].values for x in coordinates], 1),
             values.values,
             tree["residuals"].data_vars[name].values,
         )
