@@ -5,18 +5,20 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 import xarray
 
-from bpinn_cli.analysis.assessment import Assessment
 from bpinn_cli.model.fields import probe_points
 from bpinn_cli.problem.calculus import show
 from bpinn_cli.problem.priors import Prior
 from bpinn_cli.results.text import printable
 from bpinn_cli.samplers.base import Draws
+
+if TYPE_CHECKING:
+    from bpinn_cli.analysis.assessment import Assessment
 
 SAMPLE = ("chain", "draw")
 
@@ -50,7 +52,7 @@ def _prior_attributes(prior: Prior) -> dict[str, Any]:
     return {"prior": prior.text, "prior_at": at.numpy(), "prior_density": density.numpy()}
 
 
-def inference_data(assessment: Assessment, draws: Draws) -> xarray.DataTree:
+def inference_data(assessment: "Assessment", draws: Draws) -> xarray.DataTree:
     """`residuals` has the measurements' standardised residuals, laid out like `observed_data`."""
     problem = assessment.predictor.problem
     coordinates, (chains, length) = problem.domain.coordinates, draws.standard.shape[:2]

@@ -1,0 +1,10 @@
+# Tests that need more than `make test` may assume.
+.PHONY: test-slurm test-install
+
+# Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2. The daemons that
+# the test starts see no network but their own loopback.
+test-slurm: install
+	unshare --net $(BIN)/pytest -m slurm
+
+test-install: install
+	$(BIN)/pytest -m install

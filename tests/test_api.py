@@ -1,0 +1,38 @@
+"""The entry point for notebooks gives what the command gives."""
+
+import io
+
+import pandas as pd
+import pytest
+from cli_support import QUICK, assert_same_results, bpinn, write_decay
+
+from bpinn_cli.api import InputError, Result, fit
+
+SETTINGS = {
+    "model": "paper",
+    "network": {"depth": 1, "width": 3},
+    "sampler": {"name": "sa_sgld", "fit_steps": 10, "burn_in": 2, "thinning": 1},
+    "chains": 2,
+    "draws": 8,
+}
+
+
+def test_fit_and_predict_agree_with_the_commands(tmp_path):
+    problem = write_decay(tmp_path)
+    result = fit(problem, tmp_path / "api", **SETTINGS)
+    bpinn("run", f"problem={problem}", *QUICK, f"out={tmp_path / 'command'}")
+    assert_same_results(result.folder, tmp_path / "command")
+    assert result.status == "unconverged" and Result.load(result.folder) == result
+    assert result.inference_data["posterior/k"].shape == (2, 8)
+
+    printed = bpinn("predict", result.folder, tmp_path / "data.csv").out
+    pd.testing.assert_frame_equal(
+        result.predict(pd.read_csv(tmp_path / "data.csv")), pd.read_csv(io.StringIO(printed))
+    )
+
+
+def test_bad_input_raises_the_commands_message(tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'chains'"):
+        fit(write_decay(tmp_path), tmp_path / "run", chain=2)
+    with pytest.raises(InputError, match="holds no finished run"):
+        Result.load(tmp_path)

@@ -1,0 +1,194 @@
+"""Pages, figures and tables, for problems of every shape and with hostile text in them."""
+
+import io
+import json
+import math
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from cli_support import bpinn, rows, snapshot
+
+from bpinn_cli import run
+from bpinn_cli.model.fields import PROBES, Ensemble, Form
+from bpinn_cli.model.network import Network
+from bpinn_cli.results.rates import Curve
+from bpinn_cli.results.tables import Precise, Table, as_csv, numbers_as_csv, shown
+from bpinn_cli.samplers.base import Draws, Outcome, Random, State
+
+HOSTILE = "=1+1 <script>alert(1)</script> $\\frac{$ & | _a_ [b](c) 温/\x1b[31m"
+
+
+class Noise:
+    """A sampler whose draws are random numbers, so that any problem is solved at once."""
+
+    def __init__(self, problem, settings):
+        self.problem, self.random = problem, Random(0)
+
+    def start(self):
+        probes = {name: self.random.normal(4, 300, PROBES) for name in self.problem.fields}
+        standard = 0.1 * self.random.normal(4, 300, len(self.problem.unknowns))
+        return State(stage="done", draws=Draws(standard, probes), exhausted=True)
+
+    def conclude(self, state):
+        fields = []
+        for name, arguments in self.problem.space.arguments.items():
+            network = Network((len(arguments), 4, 1), "tanh", None)
+            form = Form.raw(name, self.problem.space, network)
+            fields.append(Ensemble(form, self.random.normal(20, network.count)))
+        return Outcome(state.draws, fields, state.draws.standard[0, :20], [], {})
+
+
+class Page(HTMLParser):
+    def __init__(self, path: Path):
+        super().__init__()
+        self.tags, self.addresses, self.text = [], [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(autouse=True)
+def instant_sampler(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(run, "build_sampler", Noise)
+
+
+def solve(problem: dict, name: str = "problem.yaml"):
+    points = np.random.default_rng(0).uniform(0.1, 0.4, (120, 6))
+    pd.DataFrame(points, columns=[*"txyzw", "u"]).to_csv("data.csv", index=False)
+    Path(name).write_text(yaml.safe_dump(problem, sort_keys=False))
+    return bpinn("run", f"problem={name}", "out=run")
+
+
+def figures() -> set[str]:
+    return {path.stem for path in Path("run/figures").glob("*.png")}
+
+
+def test_five_coordinates_three_fields_and_ten_parameters():
+    parameters = {f"a{i}": "lognormal(0, 1)" if i % 2 else "uniform(0, 2)" for i in range(10)}
+    solve({
+        "domain": {name: [0, 1] for name in "txyzw"},
+        "fields": {"u": list("txyzw"), "v": ["t", "x"], "k": {"of": ["x"], "positive": True}},
+        "parameters": parameters,
+        "equations": [f"u_t = k*v*({' + '.join(parameters)})"],
+        "observations": [{"file": "data.csv", "column": "u"}],
+        "truth": {"a0": 1},
+    })  # fmt: skip
+    fields = {"field_1", "field_2", "field_3"}
+    assert figures() == {"marginals", "pairs", "traces", "residuals", *fields}
+    page = Page(Path("run/report.html"))
+    assert len(page.addresses) == 7 and all(a.startswith("data:image/png") for a in page.addresses)
+    assert "Equations" in page.text and "Status: " in page.text
+    table = rows(Path("run/tables/parameters.csv"))
+    assert [row["parameter"] for row in table] == [*parameters, "sigma_u"]
+
+
+def test_a_disc_without_parameters_exits_0_when_ok_and_is_rebuilt_without_its_data():
+    call = solve({
+        "domain": {"ball": {"coordinates": ["x", "y"], "radius": 1}},
+        "fields": {"u": ["x", "y"]},
+        "observations": [{"file": "data.csv", "column": "u", "of": "u_xx", "sigma": 1}],
+    })  # fmt: skip
+    assert call.status == 0 and "status: ok" in call.out
+    assert figures() == {"traces", "residuals", "field_1"}
+    written = {path: content for path, (content, _) in snapshot(Path("run")).items()}
+    for name in ("data.csv", "problem.yaml", "run/report.html"):
+        Path(name).unlink()
+    shutil.rmtree("run/figures")
+    shutil.rmtree("run/tables")
+    assert bpinn("report", "run").status == 0
+    assert {path: content for path, (content, _) in snapshot(Path("run")).items()} == written
+
+
+def test_users_text_stays_text():
+    problem = {
+        "domain": {"x": [0, 1]},
+        "fields": {"u": ["x"]},
+        "observations": [{"column": HOSTILE, "of": "u", "sigma": 1, "simulate": {"n": 1}}],
+        "truth": {"u": "x"},
+    }
+    call = solve(problem, f"{HOSTILE.replace('/', '')}.yaml")
+    assert call.status == 0 and "\x1b" not in call.out and "<script>" in call.out
+    page = Page(Path("run/report.html"))
+    assert "script" not in page.tags and "<script>alert(1)</script> $\\frac{$" in page.text
+    assert rows(Path("run/tables/data.csv"))[0]["column"].startswith("'=1+1")
+    assert rows(Path("run/metrics.csv"))[0]["problem"].startswith("'=1+1")
+    assert "\x1b" not in bpinn("check", f"{HOSTILE.replace('/', '')}.yaml").out
+
+    Path("hostile.csv").write_text(as_csv([{"x": 0.5, "u<b>$x^$": 1.0}, {"x": 0.6}]))
+    problem["observations"] = [{"file": "hostile.csv", "column": "u<b>$x^$", "of": "u"}]
+    shutil.rmtree("run")
+    assert solve(problem).status in (0, 3)
+    assert "b" not in Page(Path("run/report.html")).tags and "marginals" in figures()
+
+
+def test_tables_escape_each_format():
+    table = Table("t", "", [{"a_b": "[x]|<i> *_y_* $5 & 100% \\\n{~^#}", "n": -1.23456}])
+    assert table.markdown().splitlines() == [
+        "| a_b | n |",
+        "| --- | --- |",
+        r"| \[x\]\|\<i\> \*\_y\_\* \$5 \& 100% \\\\n{\~^#} | -1.23 |",
+    ]
+    assert table.latex().splitlines()[4] == (
+        r"{[}x]\textbar{}\textless{}i\textgreater{} {*}\_y\_{*} \$5 \& 100\% \textbackslash{}"
+        r"\textbackslash{}n\{\textasciitilde{}\textasciicircum{}\#\} & -1.23 \\"
+    )
+    cells = {"a": "@SUM(A1)", "b": "-2+3", "c": "-2.5e-3", "d": 0.1 + 0.2, "e": math.nan}
+    assert as_csv([cells]).splitlines()[1] == "'@SUM(A1),'-2+3,-2.5e-3,0.30000000000000004,"
+
+
+def test_a_number_has_the_digits_that_its_sd_warrants():
+    assert shown(Precise.of(300.123456, 0.002)) == "300.12346"
+    assert shown(Precise.of(0.123456, 5.0)) == "0.123"
+
+
+def test_large_arrays_are_written_exactly():
+    random = np.random.default_rng(0)
+    numbers = random.normal(size=(45_000, 2)) * 10.0 ** random.integers(-30, 30, (45_000, 2))
+    numbers[7, 1] = math.nan
+    text = "".join(numbers_as_csv(["a", "b"], numbers))
+    read = np.genfromtxt(io.StringIO(text), delimiter=",", skip_header=1)
+    np.testing.assert_array_equal(read, numbers)
+
+
+def test_a_slope_and_its_error_are_those_of_least_squares():
+    sizes, errors = [10, 10, 100, 1000, 1000], [1.0, 1.2, 0.3, 0.11, 0.08]
+    (slope, _), covariance = np.polyfit(np.log(sizes), np.log(errors), 1, cov=True)
+    assert Curve.of([*sizes, 5], [*errors, None]).slope() == pytest.approx(
+        (slope, covariance[0, 0] ** 0.5)
+    )
+    assert math.isnan(Curve.of([10, 10], [1.0, 2.0]).slope()[0])
+
+
+def test_a_sweeps_report_measures_rates_and_lists_what_is_missing():
+    jobs = []
+    for noise, power in (("0.1", -0.5), (HOSTILE, -1.0)):
+        for n, seed in ((n, seed) for n in (10, 100, 1000) for seed in (0, 1)):
+            folder = Path("sweep", f"job{len(jobs)}")
+            swept = {"noise": noise, "n": str(n), "seed": str(seed)}
+            jobs.append({"folder": folder.name, "swept": swept, "meaning": {}})
+            folder.mkdir(parents=True)
+            metrics = {"rmse": (1 + seed) * n**power}
+            summary = {"format": 1, "status": "ok", "seconds": 1.0, "parameters": {}}
+            (folder / "summary.json").write_text(json.dumps(summary | {"metrics": metrics}))
+            (folder / "metrics.csv").write_text(as_csv([{"n": n} | metrics]))
+    jobs.append({"folder": "absent", "swept": {}, "meaning": {}})
+    Path("sweep/sweep.json").write_text(json.dumps({"format": 1, "jobs": jobs}))
+
+    assert bpinn("report", "sweep").status == 0
+    slopes = [float(row["slope"]) for row in rows(Path("sweep/tables/rates.csv"))]
+    assert slopes == pytest.approx([-0.5, -1.0])
+    page = Page(Path("sweep/report.html"))
+    assert "12 ok, 1 missing" in page.text and "script" not in page.tags
+    assert Path("sweep/figures/error_against_n.png").exists()
+    assert len(rows(Path("sweep/metrics.csv"))) == 13
