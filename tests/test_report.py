@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from cli_support import bpinn, rows, snapshot
+from cli_support import bpinn, rows, snapshot, summary
 
 from bpinn_cli import run
 from bpinn_cli.model.fields import PROBES, Ensemble, Form
@@ -19,6 +19,7 @@ from bpinn_cli.model.network import Network
 from bpinn_cli.results.rates import Curve
 from bpinn_cli.results.tables import Precise, Table, as_csv, numbers_as_csv, shown
 from bpinn_cli.samplers.base import Draws, Outcome, Random, State
+from reproduce.page import write_reproduction
 
 HOSTILE = "=1+1 <script>alert(1)</script> $\\frac{$ & | _a_ [b](c) 温/\x1b[31m"
 
@@ -32,7 +33,8 @@ class Noise:
     def start(self):
         probes = {name: self.random.normal(4, 300, PROBES) for name in self.problem.fields}
         standard = 0.1 * self.random.normal(4, 300, len(self.problem.unknowns))
-        return State(stage="done", draws=Draws(standard, probes), exhausted=True)
+        stats = {"active_weights": self.random.integers(20, 4, 300)}
+        return State(stage="done", draws=Draws(standard, probes, {}, stats), exhausted=True)
 
     def conclude(self, state):
         fields = []
@@ -120,7 +122,7 @@ def test_users_text_stays_text():
     call = solve(problem, f"{HOSTILE.replace('/', '')}.yaml")
     assert call.status == 0 and "\x1b" not in call.out and "<script>" in call.out
     page = Page(Path("run/report.html"))
-    assert "script" not in page.tags and "<script>alert(1)</script> $\\frac{$" in page.text
+    assert "script" not in page.tags and "=1+1 <script>alert(1)<" in page.text
     assert rows(Path("run/tables/data.csv"))[0]["column"].startswith("'=1+1")
     assert rows(Path("run/metrics.csv"))[0]["problem"].startswith("'=1+1")
     assert "\x1b" not in bpinn("check", f"{HOSTILE.replace('/', '')}.yaml").out
@@ -179,8 +181,8 @@ def test_a_sweeps_report_measures_rates_and_lists_what_is_missing():
             jobs.append({"folder": folder.name, "swept": swept, "meaning": {}})
             folder.mkdir(parents=True)
             metrics = {"rmse": (1 + seed) * n**power}
-            summary = {"format": 1, "status": "ok", "seconds": 1.0, "parameters": {}}
-            (folder / "summary.json").write_text(json.dumps(summary | {"metrics": metrics}))
+            common = {"format": 1, "status": "ok", "seconds": 1.0, "parameters": {}}
+            (folder / "summary.json").write_text(json.dumps(common | {"metrics": metrics}))
             (folder / "metrics.csv").write_text(as_csv([{"n": n} | metrics]))
     jobs.append({"folder": "absent", "swept": {}, "meaning": {}})
     Path("sweep/sweep.json").write_text(json.dumps({"format": 1, "jobs": jobs}))
@@ -192,3 +194,26 @@ def test_a_sweeps_report_measures_rates_and_lists_what_is_missing():
     assert "12 ok, 1 missing" in page.text and "script" not in page.tags
     assert Path("sweep/figures/error_against_n.png").exists()
     assert len(rows(Path("sweep/metrics.csv"))) == 13
+
+
+def test_the_reproduction_page_sets_our_figures_beside_the_published_ones():
+    first = ("experiment=paper1", "sweep=['noise=0.1 n=500,1000,5000']", "physics.enabled=true")
+    second = ("experiment=paper2", "sweep=['pde.constants.beta=3 n=20,40']")
+    assert bpinn("run", *first, "out=all/paper1").status == 0
+    assert bpinn("run", *second, "out=all/paper2").status == 0
+    assert write_reproduction(Path("all"))
+
+    table = {(r["noise"], r["n"]): r for r in rows(Path("all/tables/table_1_rmse_pde.csv"))}
+    rmse = summary(Path("all/paper1/n=5000"))["metrics"]["rmse"]
+    assert len(table) == 11 and table["50%", "5000"]["sparse"] == ""
+    assert float(table["10%", "5000"]["sparse"]) == rmse
+    assert float(table["10%", "5000"]["ratio"]) == round(rmse / 0.031, 2)
+    # These draws are noise, so each of the three is a disagreement.
+    assert len(rows(Path("all/tables/disagreements.csv"))) == 3
+    # The squared Hellinger distance between Gaussians whose sds differ by sqrt(pi).
+    mismatch = 1 - math.sqrt(2 * math.sqrt(math.pi) / (1 + math.pi))
+    assert f"with bounds {mismatch:.3f}" in Page(Path("all/report.html")).text
+    assert rows(Path("all/tables/contraction.csv"))[0]["theory"] == "-0.67"
+
+    Path("all/paper2/n=20/summary.json").unlink()
+    assert not write_reproduction(Path("all"))

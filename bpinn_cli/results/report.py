@@ -28,7 +28,9 @@ def write_report(result: Result) -> None:
         Listing("Problem", describe(source.problem)),
         Table("data", "Data", data),
         parameter_table(summary),
-        Table("metrics", "Metrics", [summary["metrics"]]),
+        Table(
+            "metrics", "Metrics", [{"metric": k, "value": v} for k, v in summary["metrics"].items()]
+        ),
         *pictures,
         Table("diagnostics", "Convergence", diagnostics, "The worst over a field's probe points."),
         Table("architectures", "Architectures visited", _architectures(summary)),
