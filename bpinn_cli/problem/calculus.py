@@ -12,6 +12,9 @@ from typing import NamedTuple
 import sympy
 from sympy import Expr, Symbol
 
+from bpinn_cli.errors import InputError
+from bpinn_cli.problem.functions import sign, step
+
 TIME = "t"
 Order = tuple[int, ...]
 
@@ -68,6 +71,17 @@ class Space:
     def columns(self, field: str) -> list[int]:
         return [self.coordinates.index(name) for name in self.arguments[field]]
 
+    def check_time_is_named(self) -> None:
+        """Before `spatial` is used: time under another name would silently count as space."""
+        for name in self.spatial:
+            if name.casefold() == "time":
+                raise InputError(f"this would count '{name}' as a direction in space. Name it t.")
+
+    def varies_along(self, expression: Expr) -> set[str]:
+        """The coordinates that the expression holds, itself or through its fields."""
+        through = {x for jet in jets_in(expression) for x in self.arguments[jet.field]}
+        return through | {x for x in self.coordinates if expression.has(Symbol(x))}
+
     def derivative(self, expression: Expr, *along: str) -> Expr:
         """The total derivative, by the chain rule through every jet."""
         for coordinate in along:
@@ -92,29 +106,6 @@ class Space:
 
 def is_affine(expression: Expr, symbols: list[Symbol]) -> bool:
     """Whether the expression is a constant plus a linear combination of the symbols."""
-    return not any(expression.diff(symbol).has(*symbols) for symbol in symbols)
-
-
-class sign(sympy.Function):
-    """Real sign. sympy's own kinked functions differentiate into complex parts and deltas."""
-
-    @classmethod
-    def eval(cls, argument: Expr) -> Expr | None:
-        return sympy.sign(argument) if argument.is_number else None
-
-    def fdiff(self, argindex: int = 1) -> Expr:
-        return sympy.S.Zero
-
-
-class absolute(sympy.Function):
-    """Real absolute value."""
-
-    @classmethod
-    def eval(cls, argument: Expr) -> Expr | None:
-        return abs(argument) if argument.is_number else None
-
-    def fdiff(self, argindex: int = 1) -> Expr:
-        return sign(self.args[0])
-
-    def _sympystr(self, printer: sympy.StrPrinter) -> str:
-        return f"abs({printer.doprint(self.args[0])})"
+    # A jump has derivative zero, and yet is not constant.
+    parts = [*expression.atoms(sign, step), *(expression.diff(symbol) for symbol in symbols)]
+    return not any(part.has(*symbols) for part in parts)

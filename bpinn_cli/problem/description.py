@@ -1,24 +1,29 @@
 """A problem in plain text, as it was understood."""
 
 from bpinn_cli.problem.calculus import show
+from bpinn_cli.problem.priors import Prior
 from bpinn_cli.problem.schema import Design, Observation, Problem, Relation
 
 
 def describe(problem: Problem) -> str:
     domain = problem.domain
     extents = [
-        f"{name} in [{domain.lower[axis]:g}, {domain.upper[axis]:g}]"
-        + (", within the ball" if axis in domain.ball else "")
+        f"{name} in {domain.extent(axis)}{', within the ball' if axis in domain.ball else ''}"
         for axis, name in enumerate(domain.coordinates)
     ]
     fields = [
         f"{name}({', '.join(arguments)}){' > 0' if name in problem.positive else ''}"
         for name, arguments in problem.space.arguments.items()
     ]
+    used = {symbol.name for part in problem.expressions for symbol in part.free_symbols}
+    parameters = [
+        f"{name} ~ {prior.text}{'' if name in used else ', but nothing uses it'}"
+        for name, prior in problem.parameters.items()
+    ]
     sections = {
         "Domain": extents,
         "Fields": fields,
-        "Parameters": [f"{name} ~ {prior.text}" for name, prior in problem.parameters.items()],
+        "Parameters": parameters,
         "Equations": [_relation(r) for r in problem.relations if not r.is_condition],
         "Conditions": [_relation(r) for r in problem.relations if r.is_condition],
         "Observations": [_observation(observation) for observation in problem.observations],
@@ -37,22 +42,17 @@ def _observation(observation: Observation) -> str:
     source, sigma = observation.source, observation.sigma
     if isinstance(source, Design):
         rows = f"simulated on {' and '.join(map(str, source.regions))}"
-        level = (
-            f"sigma = {source.sigma or sigma:g}" if isinstance(source.sigma or sigma, float) else ""
-        )
+        sigma = source.sigma or (sigma if isinstance(sigma, float) else None)
     else:
         rows = (
-            f"{len(source.values)} rows of {source.file}, {source.missing} missing, "
-            f"from {source.values.min():g} to {source.values.max():g} "
+            f"{len(source.values)} rows of {source.file or 'simulated data'}, "
+            f"{source.missing} missing, from {source.values.min():g} to {source.values.max():g} "
             f"with mean {source.values.mean():g}"
         )
-        stated = isinstance(sigma, float)
-        level = (
-            f"sigma = {sigma:g}"
-            if stated
-            else f"{observation.sigma_name} ~ {observation.sigma_prior.text}"
-        )
-    noise = "lognormal" if observation.lognormal else "normal"
-    return (
-        f"{observation.name} measures {show(observation.of)}: {rows}; {noise} noise {level}".strip()
-    )
+        sigma = sigma or observation.sigma_prior
+    noise = "lognormal noise" if observation.lognormal else "normal noise"
+    if isinstance(sigma, Prior):
+        noise += f", {observation.sigma_name} ~ {sigma.text}"
+    elif sigma:
+        noise += f", sigma = {sigma:g}"
+    return f"{observation.name} measures {show(observation.of)}: {rows}; {noise}"

@@ -1,13 +1,19 @@
 """YAML as text with line numbers. No value is converted, so `1e-3`, `no` and `on` are safe."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import yaml
 
 from bpinn_cli.errors import InputError, suggest
-from bpinn_cli.problem.expressions import MAX_CHARACTERS, normalise
+from bpinn_cli.problem.syntax import MAX_CHARACTERS, normalise
+
+MAX_ENTRIES = 1_000
+MAX_EXPANDED = 400_000
 
 
 class LocatedError(InputError):
@@ -25,14 +31,18 @@ class Entry:
     @classmethod
     def parse(cls, text: str, origin: str) -> "Entry":
         try:
-            node = yaml.compose(text, Loader=yaml.SafeLoader)
+            # Text copied from a web page has no-break spaces, which YAML takes for letters.
+            node = yaml.compose(text.replace("\u00a0", " "), Loader=yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise InputError(f"{origin}, line {line}: not valid YAML: {error.problem}.") from None
-        except (yaml.YAMLError, RecursionError):
+            raise InputError(f"{origin}, {_explain(error, text)}") from None
+        except RecursionError:
+            raise InputError(f"{origin} is nested too deeply.") from None
+        except (yaml.YAMLError, ValueError, OverflowError):
             raise InputError(f"{origin}: not YAML text. Save it as UTF-8.") from None
         if node is None:
             raise InputError(f"{origin} is empty.")
+        if _is_explosive(node):
+            raise InputError(f"{origin} is too large once its YAML aliases are expanded.")
         return cls(node, origin)
 
     def error(self, message: str) -> LocatedError:
@@ -54,16 +64,35 @@ class Entry:
         return isinstance(self.node, yaml.MappingNode)
 
     @property
+    def is_list(self) -> bool:
+        return isinstance(self.node, yaml.SequenceNode)
+
+    @property
     def _is_empty(self) -> bool:
-        return self.node.tag.endswith(":null")
+        return isinstance(self.node, yaml.ScalarNode) and self.node.tag.endswith(":null")
+
+    def _children(self) -> list[Any]:
+        if len(self.node.value) > MAX_ENTRIES:
+            raise self.error(f"there are more than {MAX_ENTRIES:,} entries.")
+        return list(self.node.value)
+
+    def _pairs(self) -> list[tuple[yaml.Node, yaml.Node]]:
+        pairs: list[tuple[yaml.Node, yaml.Node]] = []
+        for key, value in self._children() if self.is_mapping else ():
+            if pairs and value.value == "" and (whole := _rejoin(self.node, pairs[-1][1], key)):
+                pairs[-1] = (pairs[-1][0], whole)
+            else:
+                pairs.append((key, value))
+        return pairs
 
     def mapping(
         self, allowed: Collection[str] | None = None, required: Collection[str] = ()
     ) -> dict[str, "Entry"]:
         if not (self.is_mapping or self._is_empty):
-            raise self.error("expected lines of the form 'name: value'.")
+            keys = f", with the names {', '.join(allowed)}" if allowed else ""
+            raise self.error(f"expected lines of the form 'name: value'{keys}.")
         entries: dict[str, Entry] = {}
-        for key_node, value in self.node.value if self.is_mapping else ():
+        for key_node, value in self._pairs():
             key = Entry(key_node, self.origin, self.path)
             name = normalise(key.text())
             if name in entries:
@@ -78,9 +107,15 @@ class Entry:
 
     def items(self) -> list["Entry"]:
         """The entries of a list. A single entry may stand without its dash or brackets."""
-        if isinstance(self.node, yaml.SequenceNode):
-            return [Entry(node, self.origin, self.path) for node in self.node.value]
-        return [] if self._is_empty else [self]
+        if not self.is_list:
+            return [] if self._is_empty else [self]
+        nodes: list[yaml.Node] = []
+        for node in self._children():
+            if nodes and (whole := _rejoin(self.node, nodes[-1], node)):
+                nodes[-1] = whole
+            else:
+                nodes.append(node)
+        return [Entry(node, self.origin, self.path) for node in nodes]
 
     def text(self, depth: int = 0) -> str:
         """A value as written. A list is put together again, as the text of a matrix."""
@@ -90,15 +125,50 @@ class Entry:
             raise self.error("a value is missing.")
         if isinstance(self.node, yaml.ScalarNode):
             return str(self.node.value)
-        text = ""
-        for item in self.items():
-            text += f", {item.text(depth + 1)}"
-            if len(text) > MAX_CHARACTERS:
-                raise self.error(f"the list is longer than {MAX_CHARACTERS:,} characters.")
-        return f"[{text[2:]}]"
+        return f"[{', '.join(item.text(depth + 1) for item in self.items())}]"
 
     def choice(self, *options: str) -> str:
         text = self.text().casefold()
         if text not in options:
             raise self.error(f"'{self.text()}' must be one of: {', '.join(options)}.")
         return text
+
+    def flag(self) -> bool:
+        return self.choice("true", "false", "yes", "no") in ("true", "yes")
+
+
+def _is_explosive(root: yaml.Node) -> bool:
+    """Aliases let a small file stand for a huge one, or for an endless one."""
+    size, waiting = 0, [root]
+    while waiting and size <= MAX_EXPANDED:
+        node = waiting.pop()
+        size += len(node.value)
+        if isinstance(node, yaml.CollectionNode):
+            waiting += chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+    return size > MAX_EXPANDED
+
+
+def _rejoin(parent: Any, first: yaml.Node, second: yaml.Node) -> yaml.Node | None:
+    """Between braces or square brackets, YAML cuts `normal(0, 1)` in two at its comma."""
+    scalars = isinstance(first, yaml.ScalarNode) and isinstance(second, yaml.ScalarNode)
+    if not (parent.flow_style and scalars and first.value.count("(") > first.value.count(")")):
+        return None
+    text = f"{first.value}, {second.value}"[: MAX_CHARACTERS + 1]
+    return yaml.ScalarNode(first.tag, text, first.start_mark, second.end_mark)
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
+    """The line at fault, and the usual cure."""
+    is_open = "flow" in (error.context or "") or "scanning" in (error.context or "")
+    mark = (is_open and error.context_mark) or error.problem_mark
+    number = mark.line if mark else 0
+    line = "".join(text.split("\n")[number : number + 1])
+    if "\t" in line:
+        cure = "Use spaces, not tabs."
+    elif re.search(r"[-:]\s+[\[*|].*=", line):
+        cure = "Put an equation that starts with [ in quotes."
+    elif is_open:
+        cure = "Check the brackets, quotes and colons on this line."
+    else:
+        cure = "Check the indentation, and the space after each colon and dash, here and above."
+    return f"line {number + 1}: not valid YAML: {error.problem}. {cure}"

@@ -46,6 +46,9 @@ class Domain:
         ]
         return (*faces, Region(self, on_sphere=True)) if self.ball else tuple(faces)
 
+    def extent(self, axis: int) -> str:
+        return f"[{self.lower[axis]:.10g}, {self.upper[axis]:.10g}]"
+
     def to_unit(self, points: Tensor) -> Tensor:
         return (points - self.centre.to(points)) / self.half_width.to(points)
 
@@ -60,18 +63,23 @@ class Domain:
         return self._reach(points) > 1 + 2 * ROUNDING
 
     def clamp(self, points: Tensor) -> Tensor:
-        reach = self._reach(points)
-        return torch.where(reach > 1, self.centre + (points - self.centre) / reach, points)
+        """The nearest points of the domain."""
+        reach, points = self._reach(points)[:, self.ball], points.clone()
+        inside, centre = points[:, self.ball], self.centre[list(self.ball)]
+        points[:, self.ball] = torch.where(reach > 1, centre + (inside - centre) / reach, inside)
+        return points.clamp(points.new_tensor(self.lower), points.new_tensor(self.upper))
 
     def normals(self, points: Tensor) -> Tensor:
-        """The outward unit normal of the face that each point is on, and NaN off the boundary."""
+        """The outward unit normal of each point's nearest face, and NaN off the boundary."""
         normals = torch.full_like(points, math.nan)
+        nearest = torch.full_like(points[:, 0], 2 * ROUNDING)
         for face in self.boundary:
             if face.on_sphere:
-                on_face = self._reach(points)[:, self.ball[0]] > 1 - 2 * ROUNDING
+                gap = 1 - self._reach(points)[:, self.ball[0]]
             else:
                 axis, end = face.fixed[0]
-                on_face = (points[:, axis] - end).abs() < 2 * ROUNDING * self.half_width[axis]
+                gap = (points[:, axis] - end).abs() / self.half_width[axis]
+            on_face, nearest = gap <= nearest, nearest.minimum(gap)
             normals[on_face] = face.normals(points[on_face])
         return normals
 
@@ -104,7 +112,7 @@ class Region:
         return float(measure)
 
     def __str__(self) -> str:
-        held = [f"{self.domain.coordinates[axis]} = {value:g}" for axis, value in self.fixed]
+        held = [f"{self.domain.coordinates[axis]} = {value:.10g}" for axis, value in self.fixed]
         return "the sphere" if self.on_sphere else ", ".join(held) or "the interior"
 
     def normals(self, points: Tensor) -> Tensor:
@@ -135,8 +143,11 @@ class Region:
                 torch.arange(1, count + 1, dtype=torch.float64)[:, None] / (count + 1)
             )
         side = math.ceil(count ** (1 / self.dimension) - 1e-9)
-        cells = _product((torch.arange(side, dtype=torch.float64) + 0.5) / side, self.dimension)
-        return self._place(cells[torch.linspace(0, len(cells) - 1, count).round().long()])
+        last = side**self.dimension - 1
+        kept = torch.linspace(0, last, count).round().long().clamp(max=last)
+        # In many dimensions the whole grid would not fit in memory.
+        cells = kept[:, None] // side ** torch.arange(self.dimension).flip(0) % side
+        return self._place((cells.double() + 0.5) / side)
 
     def quadrature(self, count: int, seed: int = 0) -> tuple[Tensor, Tensor]:
         """About `count` points, and weights that sum to one. Above three dimensions, Sobol's."""

@@ -3,122 +3,88 @@
 import ast
 import math
 import re
-import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from functools import reduce
-from typing import TypeAlias
 
 import sympy
 from sympy import Expr, ImmutableMatrix, Symbol
 
 from bpinn_cli.errors import InputError, suggest
-from bpinn_cli.problem.calculus import Jet, Space, absolute, jets_in, normal_symbol, sign
+from bpinn_cli.problem.algebra import (
+    DIGITS,
+    Value,
+    as_number,
+    as_scalar,
+    combine,
+    components,
+    matrix,
+)
+from bpinn_cli.problem.budget import Budget
+from bpinn_cli.problem.calculus import Jet, Space, jets_in, normal_symbol
+from bpinn_cli.problem.functions import FUNCTIONS, maximum, minimum, step
+from bpinn_cli.problem.syntax import DERIVATIVES, TOO_LONG, name_of, normalise, syntax_tree
 
-Value: TypeAlias = Expr | ImmutableMatrix
-
-MAX_CHARACTERS = 10_000
-MAX_NODES = 20_000
-MAX_STEPS = 20_000
-MAX_EXPONENT = 1_000
 MAX_ORDER = 4
+MAX_TERMS = 10_000
+STEPS_PER_CALL = 5
 
-FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
-    "sin": sympy.sin,
-    "cos": sympy.cos,
-    "tan": sympy.tan,
-    "asin": sympy.asin,
-    "acos": sympy.acos,
-    "atan": sympy.atan,
-    "exp": sympy.exp,
-    "log": sympy.log,
-    "log10": lambda value: sympy.log(value) / math.log(10),
-    "sqrt": sympy.sqrt,
-    "tanh": sympy.tanh,
-    "sinh": sympy.sinh,
-    "cosh": sympy.cosh,
-    "erf": sympy.erf,
-    "erfc": sympy.erfc,
-    "abs": absolute,
-    "sign": sign,
-    "step": lambda value: (1 + sign(value)) / 2,
-}
 OPERATORS = ("diff", "grad", "div", "laplacian", "normal_diff", "sum", "min", "max", "dot")
-
-# Every name gets this prefix before Python parses the text, so `lambda` is a name like any other.
-_PREFIX = "_"
-_NAME = re.compile(r"(?<![\w.])(?=[^\W\d])")
-
-
-def normalise(text: str) -> str:
-    """One spelling for text that was pasted from a paper."""
-    powers = re.sub("[⁻]?[⁰¹²³⁴-⁹]+", lambda match: f"^({match[0]})", text)
-    typeset = str.maketrans({"\u2212": "-", "\u00d7": "*", "\u00b7": "*", "\n": " "})
-    return unicodedata.normalize("NFKC", powers).translate(typeset).strip()
-
-
-def syntax_tree(text: str) -> ast.expr:
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"the expression is longer than {MAX_CHARACTERS:,} characters.")
-    source = _NAME.sub(_PREFIX, normalise(text).replace("^", "**"))
-    try:
-        return ast.parse(source, mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise InputError(
-            f"cannot read '{text[:80]}'. Check its brackets, and write products with *, as in 2*x."
-        ) from None
-
-
-def name_of(identifier: str) -> str:
-    return identifier.removeprefix(_PREFIX)
 
 
 class Parser:
-    """Reads expressions over a space. `names` holds what has been declared so far."""
+    """Reads expressions over a space.
+
+    `names` holds what has been declared so far, and `later` the names that are still to come.
+    """
 
     def __init__(self, space: Space, names: Mapping[str, Value]) -> None:
+        pi = sympy.Float(math.pi, DIGITS)
         self.space = space
-        self.names: dict[str, Value] = {"pi": sympy.Float(math.pi, 17), **names}
-        self._sizes: dict[sympy.Basic, int] = {}
-        self._steps = 0
+        self.names: dict[str, Value] = {"pi": pi, "π": pi, **names}
+        self.later: Collection[str] = ()
+        self.budget = Budget()
 
     def parse(self, text: str) -> Value:
         return self.evaluate(syntax_tree(text))
 
     def evaluate(self, tree: ast.expr) -> Value:
-        self._steps = 0
         try:
             return self._visit(tree)
         except RecursionError:
-            raise InputError("the expression is nested too deeply.") from None
+            raise InputError(TOO_LONG) from None
+        except OverflowError:
+            raise InputError("a number here is out of range.") from None
 
     def scalar(self, text: str) -> Expr:
-        return _scalar(self.parse(text))
+        return as_scalar(self.parse(text))
 
     def number(self, text: str) -> float:
         return as_number(self.parse(text))
 
     def residuals(self, text: str) -> list[Expr]:
         """Left side minus right side of an equation: one expression for each component."""
-        sides = re.split("==?", normalise(text))
-        if len(sides) != 2 or sides[0].endswith(("<", ">", "!")):
-            raise InputError(f"'{text[:80]}' must be an equation, with exactly one '='.")
+        text = normalise(text)
+        sides = re.split("==?", text)
+        if len(sides) != 2 or sides[0].endswith(("<", ">", "!")) or not all(sides):
+            raise InputError(f"'{text[:80]}' must be one equation, of the form 'left = right'.")
         left, right = (self.parse(side) for side in sides)
-        if right != 0:
-            left = _combine(ast.Sub(), left, right)
-        return list(left) if isinstance(left, ImmutableMatrix) else [left]
+        # A plain 0 stands for a vector of zeros too.
+        left, right = (
+            0 * other if side.is_Number and side.is_zero else side
+            for side, other in ((left, right), (right, left))
+        )
+        return components(self.budget.admit(combine(ast.Sub(), left, right)))
 
     def _visit(self, node: ast.expr) -> Value:
-        self._steps += 1
-        if self._steps > MAX_STEPS:
-            raise InputError(f"the expression takes more than {MAX_STEPS:,} steps to expand.")
-        return self._checked(self._build(node))
+        self.budget.spend(1)
+        return self.budget.admit(self._build(node))
 
     def _build(self, node: ast.expr) -> Value:
         match node:
             case ast.Constant(value=int(value)):
                 return sympy.Integer(value)
             case ast.Constant(value=float(value)):
-                return sympy.Float(value, 17)
+                return sympy.Float(value, DIGITS)
             case ast.Name(id=identifier):
                 return self._lookup(name_of(identifier))
             case ast.UnaryOp(op=ast.USub()):
@@ -126,46 +92,58 @@ class Parser:
             case ast.UnaryOp(op=ast.UAdd()):
                 return self._visit(node.operand)
             case ast.BinOp():
-                return _combine(node.op, self._visit(node.left), self._visit(node.right))
+                return combine(node.op, self._visit(node.left), self._visit(node.right))
             case ast.List(elts=[_, *_]):
-                return _matrix([self._visit(item) for item in node.elts])
+                return matrix([self._visit(item) for item in node.elts])
             case ast.Call(func=ast.Name(id=identifier), keywords=[]):
                 return self._call(name_of(identifier), node.args)
+            case ast.Call(keywords=[]) if not isinstance(node.func, ast.Attribute):
+                raise InputError("a * is missing before a bracket, as in 2*(x + 1).")
+            case ast.Tuple():
+                raise InputError("write decimals with a point, and lists in [square brackets].")
         raise InputError(
             "an expression may hold only numbers, declared names, + - * / ^, functions and "
             "matrices."
         )
 
-    def _checked(self, value: Value) -> Value:
-        if self._size(value) > MAX_NODES:
-            raise InputError(f"the expression expands to more than {MAX_NODES:,} terms.")
-        return value
-
-    def _size(self, value: sympy.Basic) -> int:
-        """The size of the tree, counted once for each shared part. Also vets each number."""
-        if value not in self._sizes:
-            parts = sum(self._size(part) for part in value.args)
-            if not isinstance(value, ImmutableMatrix) and value.is_number:
-                as_number(value)
-            self._sizes[value] = 1 + parts
-        return self._sizes[value]
-
     def _lookup(self, name: str) -> Value:
         if name in self.names:
             return self.names[name]
-        stem, _, letters = name.rpartition("_")
-        if stem in self.names and letters:
-            along = [letters] if letters in self.space.coordinates else list(letters)
-            if all(letter in self.space.coordinates for letter in along):
-                arguments = self.space.arguments.get(stem, self.space.coordinates)
-                if foreign := set(along) - set(arguments):
-                    raise InputError(f"'{name}': {stem} does not depend on {min(foreign)}.")
-                return self._derivative(self.names[stem], along)
-            raise InputError(
-                f"unknown name '{name}'. As a derivative of {stem}, it may use only the "
-                f"coordinates {', '.join(self.space.coordinates)}."
-            )
-        raise InputError(f"unknown name '{name}'.{suggest(name, self.names)}")
+        if name in self.later:
+            raise InputError(f"only constants can be used here, and '{name}' is not one.")
+        stem, along = self._shorthand(name)
+        if not along:
+            raise InputError(f"unknown name '{name}'.{self._advice(name)}")
+        # Such a derivative is zero, and far more likely a name that was never declared.
+        if foreign := set(along) - self.space.varies_along(self.names[stem]):
+            raise InputError(f"unknown name '{name}': {stem} does not depend on {min(foreign)}.")
+        return self._derivative(self.names[stem], along)
+
+    def _shorthand(self, name: str) -> tuple[str, list[str]]:
+        """`u_xxt` as u and [x, x, t], and `u_depth_depth` as u and [depth, depth]."""
+        coordinates = sorted(self.space.coordinates, key=len, reverse=True)
+        for cut in reversed(range(len(name))):
+            stem, rest = name[:cut], name[cut:]
+            if rest[0] == "_" and stem in self.names and coordinates:
+                pattern = f"_?({'|'.join(coordinates)})"
+                if not re.sub(pattern, "", rest):
+                    return stem, re.findall(pattern, rest)
+        return name, []
+
+    def _advice(self, name: str) -> str:
+        fields, coordinates = self.space.arguments, self.space.coordinates
+        if name in FUNCTIONS or name in OPERATORS:
+            return f" As a function it needs brackets: {name}(x)."
+        if name == "e":
+            return " Write e^x as exp(x)."
+        if re.sub(r"^(d\d?|Δ)", "", name) in fields:
+            return f" {DERIVATIVES}"
+        for field in (field for field in fields if name.startswith(field)):
+            if self._shorthand(meant := f"{field}_{name.removeprefix(field)}")[1]:
+                return f" Did you mean '{meant}'?"
+            if name.startswith(f"{field}_") and "mean" not in suggest(name, self.names):
+                return f" Derivatives of {field} are along {', '.join(coordinates)}."
+        return suggest(name, self.names.keys() - {"π"})
 
     def _derivative(self, value: Value, along: list[str]) -> Value:
         if isinstance(value, ImmutableMatrix):
@@ -173,7 +151,10 @@ class Parser:
         if len(along) > MAX_ORDER:
             raise InputError(f"derivatives go up to order {MAX_ORDER}.")
         for coordinate in along:
-            value = self._checked(self.space.derivative(value, coordinate))
+            if any(jump.has(Symbol(coordinate)) for jump in value.atoms(step)):
+                raise InputError("step() has no derivative at its jump. Smooth it with tanh().")
+            self.budget.before_derivative(value, len(jets_in(value)))
+            value = self.budget.admit(self.space.derivative(value, coordinate))
         if any(len(jet.along) > MAX_ORDER for jet in jets_in(value)):
             raise InputError(f"derivatives go up to order {MAX_ORDER}.")
         return value
@@ -182,9 +163,8 @@ class Parser:
         if name == "sum":
             return self._sum(nodes)
         if name not in FUNCTIONS and name not in OPERATORS:
-            if name in self.names:
-                raise InputError(f"'{name}' is not a function. Write {name} alone, or {name}*(…).")
-            raise InputError(f"unknown function '{name}'.{suggest(name, [*FUNCTIONS, *OPERATORS])}")
+            return self._field_at(name, nodes)
+        self.budget.spend(STEPS_PER_CALL)
         match name, [self._visit(node) for node in nodes]:
             case "diff", [value, *along] if along:
                 return self._derivative(value, self._directions(along))
@@ -192,22 +172,39 @@ class Parser:
                 return self._gradient(value)
             case "div", [value]:
                 return self._divergence(value)
+            case "laplacian", [ImmutableMatrix() as value]:
+                return value.applyfunc(lambda entry: self._divergence(self._gradient(entry)))
             case "laplacian", [value]:
                 return self._divergence(self._gradient(value))
             case "normal_diff", [value]:
                 normal = ImmutableMatrix([normal_symbol(name) for name in self.space.spatial])
                 return normal.dot(self._gradient(value))
             case "dot", [left, right]:
-                return _combine(ast.Mult(), left, right)
+                return combine(ast.Mult(), left, right)
             case "min" | "max", [_, _, *_] as values:
-                side = 1 if name == "max" else -1
-                return reduce(
-                    lambda a, b: self._checked((a + b + side * absolute(a - b)) / 2),
-                    map(_scalar, values),
-                )
+                extreme = maximum if name == "max" else minimum
+                return reduce(lambda a, b: self.budget.admit(extreme(a, b)), map(as_scalar, values))
             case _, [value] if name in FUNCTIONS:
-                return FUNCTIONS[name](_scalar(value))
+                result = FUNCTIONS[name](as_scalar(value))
+                # Left exact, log(2) or acos(0) would invite sympy to rewrite what is around them.
+                exact = result.is_number and not result.is_Number
+                return sympy.Float(as_number(result), DIGITS) if exact else result
         raise InputError(f"{name}() has the wrong number of arguments.")
+
+    def _field_at(self, name: str, nodes: list[ast.expr]) -> Value:
+        """`u(t, x)` is just u."""
+        field = name if name in self.names else self._shorthand(name)[0]
+        if field in self.space.arguments:
+            given = [name_of(node.id) if isinstance(node, ast.Name) else "" for node in nodes]
+            if sorted(given) == sorted(self.space.arguments[field]):
+                return self._lookup(name)
+            raise InputError(
+                f"write {name} alone. A product needs a *, and the place of a condition goes "
+                "in its 'at', as in 'at: x = 0'."
+            )
+        if field in self.names:
+            raise InputError(f"'{name}' is not a function. Write {name} alone, or {name}*(…).")
+        raise InputError(f"unknown function '{name}'.{suggest(name, [*FUNCTIONS, *OPERATORS])}")
 
     def _directions(self, arguments: list[Value]) -> list[str]:
         """`x, 2, t` as ['x', 'x', 't']."""
@@ -224,15 +221,20 @@ class Parser:
         return along
 
     def _gradient(self, value: Value) -> ImmutableMatrix:
-        if not self.space.spatial:
-            raise InputError("there is no coordinate but t to take a gradient along.")
-        return ImmutableMatrix([self._derivative(_scalar(value), [x]) for x in self.space.spatial])
+        scalar = as_scalar(value)
+        return ImmutableMatrix([self._derivative(scalar, [x]) for x in self._spatial()])
 
     def _divergence(self, vector: Value) -> Expr:
-        spatial = self.space.spatial
-        if not isinstance(vector, ImmutableMatrix) or vector.shape != (len(spatial), 1):
-            raise InputError(f"div() needs a vector with one entry for each of {list(spatial)}.")
-        return sympy.Add(*(self._derivative(vector[i], [x]) for i, x in enumerate(spatial)))
+        spatial, entries = self._spatial(), components(vector)
+        if len(entries) != len(spatial) or getattr(vector, "cols", 1) > 1:
+            raise InputError(f"div() needs a vector with an entry for {', '.join(spatial)}.")
+        return sympy.Add(*(self._derivative(v, [x]) for v, x in zip(entries, spatial, strict=True)))
+
+    def _spatial(self) -> tuple[str, ...]:
+        if not self.space.spatial:
+            raise InputError("there is no coordinate but t to take a gradient along.")
+        self.space.check_time_is_named()
+        return self.space.spatial
 
     def _sum(self, nodes: list[ast.expr]) -> Expr:
         match nodes:
@@ -240,77 +242,22 @@ class Parser:
                 low, high = as_number(self._visit(first)), as_number(self._visit(last))
             case _:
                 raise InputError("write sum(expression, index, first, last).")
-        if not (low.is_integer() and high.is_integer()) or high - low >= MAX_STEPS:
-            raise InputError(f"a sum needs whole limits, less than {MAX_STEPS:,} apart.")
+        if not (low.is_integer() and high.is_integer() and -1 <= high - low < MAX_TERMS):
+            raise InputError(f"a sum needs whole limits in order, and at most {MAX_TERMS:,} terms.")
         outer, terms = self.names, []
+        self.names = dict(outer)
         try:
             for index in range(int(low), int(high) + 1):
-                self.names = {**outer, name_of(identifier): sympy.Integer(index)}
-                terms.append(_scalar(self._visit(body)))
+                self.names[name_of(identifier)] = sympy.Integer(index)
+                before = self.budget.steps
+                terms.append(as_scalar(self._visit(body)))
+                if len(terms) == 2:
+                    self.budget.foresee((self.budget.steps - before) * (int(high) - index))
         finally:
             self.names = outer
         return sympy.Add(*terms)
 
 
-def as_number(value: Value) -> float:
-    if not _scalar(value).is_number:
-        names = sorted(symbol.name.split("[")[0] for symbol in value.free_symbols)
-        raise InputError(f"a constant is needed here, but this depends on '{names[0]}'.")
-    try:
-        number = float(value)
-    except (TypeError, OverflowError):
-        number = math.nan
-    too_precise = isinstance(value, sympy.Rational) and value.q.bit_length() > 4096
-    if not math.isfinite(number) or too_precise:
-        raise InputError("a number here is infinite, complex or undefined, or is out of range.")
-    return number
-
-
 def field_symbols(space: Space) -> dict[str, Value]:
     coordinates = {name: Symbol(name) for name in space.coordinates}
     return coordinates | {name: Jet(name).symbol for name in space.arguments}
-
-
-def _scalar(value: Value) -> Expr:
-    if isinstance(value, ImmutableMatrix):
-        if value.shape != (1, 1):
-            raise InputError("a single value is needed here, not a vector or a matrix.")
-        return value[0]
-    return value
-
-
-def _matrix(rows: list[Value]) -> ImmutableMatrix:
-    entries = [list(row) if isinstance(row, ImmutableMatrix) else [row] for row in rows]
-    if len({len(row) for row in entries}) > 1:
-        raise InputError("the rows of a matrix must be equally long.")
-    return ImmutableMatrix(entries)
-
-
-def _combine(operator: ast.operator, left: Value, right: Value) -> Value:
-    shapes = [side.shape if isinstance(side, ImmutableMatrix) else () for side in (left, right)]
-    match operator:
-        case ast.Add() | ast.Sub():
-            if shapes[0] != shapes[1]:
-                left, right = _scalar(left), _scalar(right)
-            return left + right if isinstance(operator, ast.Add) else left - right
-        case ast.Mult() | ast.MatMult():
-            if shapes[0] == shapes[1] and shapes[0][1:] == (1,):
-                return left.dot(right)
-            if all(shapes) and shapes[0][1:] != shapes[1][:1]:
-                raise InputError(f"cannot multiply shapes {shapes[0]} and {shapes[1]}.")
-            return left * right
-        case ast.Div():
-            return left / _scalar(right)
-        case ast.Pow():
-            return _power(_scalar(left), _scalar(right))
-    raise InputError("the only operators are + - * / and ^.")
-
-
-def _power(base: Expr, exponent: Expr) -> Expr:
-    if exponent.is_number:
-        size = as_number(exponent)
-        if abs(size) > MAX_EXPONENT:
-            raise InputError(f"exponents are limited to {MAX_EXPONENT:,}.")
-        # sympy factorises exact roots, which can take for ever.
-        exponent = sympy.Integer(int(size)) if size.is_integer() else sympy.Float(size, 17)
-    return base**exponent

@@ -17,6 +17,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "Mul": lambda *factors: reduce(operator.mul, factors),
     "Pow": operator.pow,
     "absolute": torch.abs,
+    "step": lambda value: (1 + value.sign()) / 2,
+    "maximum": lambda a, b: a.clamp(min=b) if isinstance(a, Tensor) else b.clamp(min=a),
+    "minimum": lambda a, b: a.clamp(max=b) if isinstance(a, Tensor) else b.clamp(max=a),
 }
 
 

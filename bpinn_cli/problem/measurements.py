@@ -1,10 +1,10 @@
 """Points and measurements from a table, checked against the domain."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -13,6 +13,9 @@ from bpinn_cli.problem.domain import Domain
 from bpinn_cli.problem.schema import Measurements
 from bpinn_cli.problem.tables import Table, read_table
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 def read_points(path: Path, domain: Domain) -> Tensor:
     """The points as the file gives them, which may be outside the domain by rounding."""
@@ -20,22 +23,30 @@ def read_points(path: Path, domain: Domain) -> Tensor:
     return _points(path, table, domain, np.ones(len(table.lines), dtype=bool))
 
 
-def check_points(frame: pd.DataFrame, domain: Domain) -> Tensor:
+def check_points(frame: "pd.DataFrame", domain: Domain) -> Tensor:
     """The same for points that are already in memory. Their "lines" count from one."""
     for name in domain.coordinates:
         if name not in frame:
             raise InputError(f"the points have no column '{name}'.")
-    columns = {name: frame[name].to_numpy(float, copy=True) for name in domain.coordinates}
+    try:
+        columns = {name: frame[name].to_numpy(float, copy=True) for name in domain.coordinates}
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the points must be numbers: {error}.") from None
     table = Table(columns, np.arange(1, len(frame) + 1))
     return _points("the points", table, domain, np.ones(len(frame), dtype=bool))
 
 
 def read_measurements(
-    path: Path, column: str, domain: Domain, needed: Sequence[str], positive: bool
+    path: Path,
+    column: str,
+    domain: Domain,
+    needed: Sequence[str],
+    positive: bool,
+    read: Callable[[Path, Sequence[str], Sequence[str]], Table] = read_table,
 ) -> Measurements:
     """One column and its points. Only the `needed` coordinates must have columns."""
     optional = [name for name in domain.coordinates if name not in needed]
-    table = read_table(path, [*needed, column], optional)
+    table = read(path, [*needed, column], optional)
     values = table.columns[column]
     present = ~np.isnan(values)
     if not present.any():
@@ -64,10 +75,9 @@ def _points(path: Path | str, table: Table, domain: Domain, rows: np.ndarray) ->
     if len(outside := domain.outside(points).nonzero()):
         row, axis = outside[0].tolist()
         axes = domain.ball if axis in domain.ball else (axis,)
-        place = ", ".join(f"{domain.coordinates[i]} = {points[row, i]:g}" for i in axes)
-        extent = f"[{domain.lower[axis]:g}, {domain.upper[axis]:g}]"
+        place = ", ".join(f"{domain.coordinates[i]} = {points[row, i]:.10g}" for i in axes)
         raise InputError(
             f"{path}, line {lines[row]}: {place} is outside the domain, "
-            f"{'the ball' if axis in domain.ball else extent}."
+            f"{'the ball' if axis in domain.ball else domain.extent(axis)}."
         )
     return points

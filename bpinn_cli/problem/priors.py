@@ -7,10 +7,12 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.special import ndtr, ndtri
+from torch.special import log_ndtr, ndtr, ndtri
 
 from bpinn_cli.errors import InputError, suggest
-from bpinn_cli.problem.expressions import Parser, as_number, name_of, syntax_tree
+from bpinn_cli.problem.algebra import as_number
+from bpinn_cli.problem.expressions import Parser
+from bpinn_cli.problem.syntax import name_of, normalise, syntax_tree
 
 SIGNATURES = {
     "normal": "normal(mean, sd), optionally with lower= or upper=",
@@ -19,6 +21,7 @@ SIGNATURES = {
     "uniform": "uniform(a, b)",
     "loguniform": "loguniform(a, b)",
 }
+_TINY = 1e-300
 
 
 @dataclass(frozen=True)
@@ -69,9 +72,22 @@ class Prior:
         # Each half is measured from its own tail, where the quantile keeps its precision.
         below = _normal_mass(-math.inf, self.lower) + mass * _cdf(z)
         above = _normal_mass(self.upper, math.inf) + mass * _cdf(-z)
-        base = torch.where(below < above, ndtri(below), -ndtri(above))
-        base = base.clamp(self.lower, self.upper)
-        return base, mass * torch.exp((base * base - z * z) / 2)
+        tail = torch.where(below < above, below, above)
+        far = _far_quantile(math.log(mass) + log_ndtr(-z.abs()))
+        base = torch.where(tail > _TINY, ndtri(tail.clamp(min=_TINY)), far)
+        base = torch.where(below < above, base, -base).clamp(self.lower, self.upper)
+        if self.lower == 0:
+            # A half plus a tiny mass rounds to a half, and a half-normal sd must not become 0.
+            rise = mass * _cdf(z) * math.sqrt(2 * math.pi)
+            base = torch.where(rise < 1e-6, rise, base)
+        return base, torch.exp(math.log(mass) + (base - z) * (base + z) / 2)
+
+
+def _far_quantile(log_probability: Tensor) -> Tensor:
+    """The normal quantile where its probability underflows: an asymptote, and a Newton step."""
+    level = log_probability.clamp(max=math.log(_TINY))
+    x = -torch.sqrt(-2 * level - torch.log(-4 * math.pi * level))
+    return x + (log_ndtr(x) - level) / (x + 1 / x)
 
 
 def _cdf(z: Tensor) -> Tensor:
@@ -89,10 +105,12 @@ def names_a_prior(text: str) -> bool:
 
 
 def parse_prior(text: str, parser: Parser) -> Prior:
+    text = normalise(text)
     call = syntax_tree(text)
     if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
         raise InputError(
-            f"'{text}' is not a prior such as normal(0, 1). A known number goes under 'constants'."
+            f"'{text[:80]}' is not a prior such as normal(0, 1). "
+            "A known number goes under 'constants'."
         )
     family = name_of(call.func.id).casefold()
     if family not in SIGNATURES:
@@ -112,11 +130,21 @@ def parse_prior(text: str, parser: Parser) -> Prior:
     mean, sd = numbers
     if sd <= 0:
         raise InputError(f"the sd in '{text}' must be positive.")
-    lower = (bounds.get("lower", -math.inf) - mean) / sd
-    upper = (bounds.get("upper", math.inf) - mean) / sd
+    if family == "lognormal" and abs(mean) + 6 * sd > -math.log(_TINY):
+        raise InputError(f"'{text}' is out of range. Its mean and sd are those of the logarithm.")
+    lower = _standard_bound(bounds.get("lower", -math.inf), mean, sd)
+    upper = -_standard_bound(-bounds.get("upper", math.inf), -mean, sd)
     if not _normal_mass(lower, upper) > 1e-200:
         raise InputError(f"the bounds of '{text}' leave it no probability.")
     return Prior(text, "normal", mean, sd, lower, upper, logarithmic=family == "lognormal")
+
+
+def _standard_bound(lower: float, mean: float, sd: float) -> float:
+    """Rounded up, so that mean + sd * bound is never below `lower`."""
+    bound = (lower - mean) / sd
+    while mean + sd * bound < lower:
+        bound = math.nextafter(bound, math.inf)
+    return bound
 
 
 def uniform(text: str, *ends: float, logarithmic: bool) -> Prior:

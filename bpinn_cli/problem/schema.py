@@ -120,6 +120,10 @@ class Problem:
         return {**self.parameters, **{o.sigma_name: o.sigma_prior for o in inferred}}
 
     @property
+    def expressions(self) -> list[Expr]:
+        return [r.residual for r in self.relations] + [o.of for o in self.observations]
+
+    @property
     def size(self) -> int:
         return sum(len(observation.data.values) for observation in self.observations)
 

@@ -14,6 +14,7 @@ from bpinn_cli.problem.formula import evaluate
 from bpinn_cli.problem.schema import Design, Measurements, Observation, Problem, Truth, geometry
 
 DEFAULT_COUNT = 1000
+MAX_COUNT = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,13 @@ def is_known(expression: Expr, problem: Problem, truth: Truth) -> bool:
     names = {symbol.name for symbol in expression.free_symbols}
     unknown = (problem.parameters.keys() - truth.parameters.keys()) & names
     return not unknown and all(jet.field in truth.fields for jet in jets_in(expression))
+
+
+def require_truth(observation: Observation, problem: Problem, truth: Truth) -> None:
+    for symbol in sorted(observation.of.free_symbols, key=str):
+        if not is_known(symbol, problem, truth):
+            unknown = symbol.name.partition("[")[0]
+            raise InputError(f"simulating '{observation.name}' needs a 'truth' for {unknown}.")
 
 
 def true_values(
@@ -75,14 +83,14 @@ def _simulate(
     generator: torch.Generator,
 ) -> Observation:
     name = observation.name
-    if not is_known(observation.of, problem, truth):
-        raise InputError(f"simulating '{name}' needs a 'truth' for each unknown that it uses.")
+    require_truth(observation, problem, truth)
 
     def signal(points: Tensor) -> Tensor:
         values = true_values(observation.of, points, problem, truth)
         values = values.log() if observation.lognormal else values
         if not values.isfinite().all():
-            raise InputError(f"the truth gives '{name}' a value that is not finite.")
+            kind = "positive and finite" if observation.lognormal else "finite"
+            raise InputError(f"the truth gives '{name}' a value that is not {kind}.")
         return values
 
     sigma = design.sigma or experiment.sigma
@@ -100,12 +108,14 @@ def _simulate(
 
     inside = design.regions == (problem.domain.interior,)
     count = design.count or (None if inside else experiment.n_boundary) or experiment.n
+    if count and count > MAX_COUNT:
+        raise InputError(f"simulated data are limited to {MAX_COUNT:,} points.")
     points = _sensors(design, count or DEFAULT_COUNT, generator)
     values = signal(points) + sigma * torch.randn(
         len(points), generator=generator, dtype=points.dtype
     )
     data = Measurements(points, values.exp() if observation.lognormal else values)
-    return replace(observation, sigma=sigma, source=data)
+    return replace(observation, sigma=float(sigma), source=data)
 
 
 def _shares(regions: tuple[Region, ...]) -> Tensor:

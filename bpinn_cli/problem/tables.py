@@ -1,26 +1,24 @@
 """Columns of numbers from CSV and xlsx files, as people save them."""
 
-import csv
-import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
-import pandas as pd
 
 from bpinn_cli.errors import InputError, suggest
-from bpinn_cli.problem.expressions import normalise
+from bpinn_cli.problem.numerals import Numerals
+from bpinn_cli.problem.sheets import COMMENT, Rows, Sheet, sheets
+from bpinn_cli.problem.syntax import normalise
 
-MAX_BYTES = 500_000_000
 HEADER_SEARCH_ROWS = 1_000
-SEPARATORS = (",", ";", "\t", "|", " ")
-MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", "\u2013", "\u2014")
+BATCH_CELLS = 1_000
+"""Cells are large as text, and small batches are freed before the garbage collector sees them."""
 
-Rows = Iterator[tuple[int, list[str]]]
+_UNIT = re.compile(r"[(\[][^()\[\]]*[)\]]$")
+_NUMBER = re.compile(r"\s*[-+\u2212]?[.,]?\d")
 
 
 @dataclass(frozen=True)
@@ -31,157 +29,132 @@ class Table:
     lines: np.ndarray
 
 
-def read_text(path: Path, limit: int) -> str:
-    try:
-        _check_size(path, limit)
-        return path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+@dataclass(frozen=True)
+class _Header:
+    """A row taken as the header, and the cells that match each wanted name."""
 
+    cells: list[str]
+    matches: dict[str, list[int]]
+    in_other_case: bool = False
 
-def _check_size(path: Path, limit: int) -> None:
-    if path.stat().st_size > limit:
-        raise InputError(f"{path} is larger than the limit of {limit // 10**6} MB.")
-    if not path.is_file():
-        raise InputError(f"{path} is not a file.")
+    @property
+    def names(self) -> list[str]:
+        return [name for cell in self.cells if re.match(r"[^\W\d]", name := cell.strip()[:40])]
 
 
 def read_table(path: Path, names: Sequence[str], optional: Sequence[str] = ()) -> Table:
     """Find the header by the names that it must hold, and read the numbers below it."""
-    seen: set[str] = set()
-    try:
-        for separator, rows in _readings(path):
-            for _, header in islice(rows, HEADER_SEARCH_ROWS):
-                if separator == " " and header[:1] == ["#"]:
-                    header = header[1:]
-                positions = _locate(path, header, [*names, *optional])
-                if all(name in positions for name in names):
-                    table = _read_body(path, rows, header, positions, separator)
-                    if table is not None:
-                        return table
-                    break
-                if len(positions) > 0 or not seen:
-                    seen |= {cell.strip() for cell in header if _is_plain_name(cell)}
-    except csv.Error as error:
-        raise InputError(f"{path} is not a readable table: {error}.") from None
-    absent = [name for name in names if not _locate(path, sorted(seen), [name])]
-    if absent:
-        raise InputError(f"{path} has no column '{absent[0]}'.{suggest(absent[0], seen)}")
-    raise InputError(f"{path} has no rows of numbers under a header with {', '.join(names)}.")
+    wanted = list(dict.fromkeys([*names, *optional]))
+    tables: dict[str, Table] = {}
+    candidates = [_Header([], {})]
+    for sheet in sheets(path):
+        header, rows = _find_header(sheet, names, wanted)
+        candidates.append(header)
+        if rows is not None:
+            tables[sheet.title] = _read_body(path, sheet.separator, header, rows)
+            if sheet.separator:
+                break
+    if len(tables) > 1:
+        first, second, *_ = tables
+        raise InputError(
+            f"{path}: sheets '{first}' and '{second}' both have the columns {', '.join(names)}. "
+            "Hide or remove the one that is not wanted."
+        )
+    if tables:
+        return tables.popitem()[1]
+    nearest = max(candidates, key=_likeness)
+    listed = ", ".join(names)
+    if not nearest.names:
+        raise InputError(f"{path} is empty or has no header. It needs the columns {listed}.")
+    taken = {nearest.cells[i].strip() for i, *_ in nearest.matches.values()}
+    for name in names:
+        if name not in nearest.matches:
+            hint = suggest(name, set(nearest.names) - taken)
+            raise InputError(f"{path} has no column '{name}'.{hint}")
+    raise InputError(f"{path} has no rows of numbers under its header with {listed}.")
 
 
-def _is_plain_name(cell: str) -> bool:
-    return re.fullmatch(r"\s*[^\W\d][^,;\t|]*", cell) is not None
+def _likeness(header: _Header) -> tuple[int, int]:
+    return len(header.matches), len(header.names)
 
 
-def _readings(path: Path) -> Iterator[tuple[str, Rows]]:
-    """Each way to see the file as rows of cells: its sheets, or its possible separators."""
-    if path.suffix.casefold() in (".xlsx", ".xlsm"):
-        try:
-            _check_size(path, MAX_BYTES // 10)
-            sheets = pd.read_excel(
-                path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl"
-            )
-        except (OSError, BadZipFile, KeyError, ValueError) as error:
-            raise InputError(f"cannot read {path} as a workbook: {error}") from None
-        for sheet in sheets.values():
-            yield "", enumerate(sheet.to_numpy().tolist(), start=1)
-        return
-    text = read_text(path, MAX_BYTES)
-    if "\0" in text[:4096]:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.")
-    for separator in SEPARATORS:
-        yield separator, _split(text, separator)
+def _find_header(
+    sheet: Sheet, names: Sequence[str], wanted: Sequence[str]
+) -> tuple[_Header, Rows | None]:
+    """The last header above the first numbers, and the rows from those on.
+
+    A comment may also name the columns, and units may stand between the header and the numbers.
+    Without a header, this gives the row that is most like one, and no rows.
+    """
+    best, found = _Header([], {}), False
+    for line, row in islice(sheet.rows, HEADER_SEARCH_ROWS):
+        header = _as_header(row, wanted, sheet.separator)
+        if all(name in header.matches for name in names):
+            best, found = header, True
+        elif not found:
+            best = max(best, header, key=_likeness)
+        elif not COMMENT.match("".join(row)):
+            cells = (row[i] for i, *_ in best.matches.values() if i < len(row))
+            if any(map(_NUMBER.match, cells)):
+                return best, chain([(line, row)], sheet.rows)
+    return best, None
 
 
-def _split(text: str, separator: str) -> Rows:
-    # Comments are blanked before the CSV reader sees them, since one may hold a lone quote.
-    lines = (line.replace('"', "") if line[0] == "#" else line for line in io.StringIO(text))
+def _as_header(row: list[str], names: Sequence[str], separator: str) -> _Header:
+    """Match each name: by exact spelling, else without a unit, else in another letter case."""
     if separator == " ":
-        lines = (" ".join(line.split()) for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, row) for row in reader)
-
-
-def _locate(path: Path, header: list[str], names: Sequence[str]) -> dict[str, int]:
-    """Where each name is: by exact spelling, else without a unit, else in another letter case."""
-    exact = [normalise(cell).lstrip("#").strip() for cell in header]
-    bare = [re.sub(r"\s*[(\[][^()\[\]]*[)\]]$", "", cell) for cell in exact]
+        row = [cell for cell in row if cell.strip("#%/") and not _UNIT.match(cell)]
+    exact = [normalise(cell).lstrip("#%/ ") for cell in row]
+    bare = [_UNIT.sub("", cell).strip() for cell in exact]
     folded = [cell.casefold() for cell in bare]
-    positions: dict[str, int] = {}
+    matches: dict[str, list[int]] = {}
     for cells, spell in ((exact, str), (bare, str), (folded, str.casefold)):
-        for name in (name for name in names if name not in positions):
-            wanted, taken = spell(normalise(name)), positions.values()
-            found = [i for i, cell in enumerate(cells) if cell == wanted and i not in taken]
-            if len(found) > 1 and set(map(str.casefold, names)) <= set(folded):
-                raise InputError(f"{path} has more than one column named '{name}'.")
-            if found:
-                positions[name] = found[0]
-    return positions
+        for name in (name for name in names if name not in matches):
+            spelling, taken = spell(normalise(name)), [i for i, *_ in matches.values()]
+            if found := [i for i, cell in enumerate(cells) if cell == spelling and i not in taken]:
+                matches[name] = found
+    spelled = all(normalise(name) in (exact[i], bare[i]) for name, (i, *_) in matches.items())
+    return _Header(row, matches, in_other_case=not spelled)
 
 
-def _read_body(
-    path: Path, rows: Rows, header: list[str], positions: dict[str, int], separator: str
-) -> Table | None:
-    """The rows under a header, or nothing if it turns out to head no rows."""
-    width = max(i + 1 for i, cell in enumerate(header) if cell.strip())
-    lines: list[int] = []
-    cells: dict[str, list[str]] = {name: [] for name in positions}
+def _check_unambiguous(path: Path, header: _Header) -> None:
+    if header.in_other_case and len(set(map(str.casefold, header.matches))) < len(header.matches):
+        raise InputError(
+            f"{path}: two of the columns {', '.join(header.matches)} differ only in letter case, "
+            "so the header must spell them all in the problem's case."
+        )
+    for name, positions in header.matches.items():
+        if len(positions) > 1:
+            raise InputError(f"{path} has more than one column named '{name}'.")
+
+
+def _read_body(path: Path, separator: str, header: _Header, rows: Rows) -> Table:
+    _check_unambiguous(path, header)
+    numerals, rows = Numerals(path, separator), _data_rows(path, separator, header.cells, rows)
+    columns: dict[str, list[np.ndarray]] = {name: [] for name in header.matches}
+    lines: list[np.ndarray] = []
+    while batch := list(islice(rows, max(1, BATCH_CELLS // len(header.cells)))):
+        numbers = [line for line, _ in batch]
+        lines.append(np.array(numbers))
+        for name, (i,) in header.matches.items():
+            cells = [row[i] if i < len(row) else "" for _, row in batch]
+            columns[name].append(numerals.convert(name, cells, numbers))
+    numerals.check_marks()
+    return Table({name: np.hstack(parts) for name, parts in columns.items()}, np.hstack(lines))
+
+
+def _data_rows(path: Path, separator: str, header: list[str], rows: Rows) -> Rows:
+    width = len(header)
     for line, row in rows:
         content = "".join(row).strip()
-        if not content or (content[0] == "#" and content[:2] != "#N") or row == header:
+        if not content or COMMENT.match(content) or row == header:
             continue
-        if not lines and not re.search(r"(^|\0)\s*[-+\u2212]?[.,]?\d", "\0".join(row)):
-            # Units under the header, or the real header under a comment that names the columns.
-            if (again := _locate(path, row, list(positions))).keys() == positions.keys():
-                header, positions, width = row, again, len(row)
-            continue
-        if "".join(row[max(width, len(header)) :]).strip() or (
-            separator == " " and len(row) < width
-        ):
+        # Only in a workbook do the cells keep their places whatever their number.
+        if separator and len(row) > width and "".join(row[width:]).strip():
+            hint = " With decimal commas, separate the columns by semicolons." * (separator == ",")
             raise InputError(
-                f"{path}, line {line}: {len(row)} cells under a header of {width}. "
-                "With decimal commas, separate the columns by semicolons."
+                f"{path}, line {line}: {len(row)} cells under a header of {width}.{hint}"
             )
-        lines.append(line)
-        for name, position in positions.items():
-            cells[name].append(row[position] if position < len(row) else "")
-    if not lines:
-        return None
-    return Table(_numbers(path, cells, lines, separator), np.array(lines))
-
-
-def _numbers(
-    path: Path, cells: dict[str, list[str]], lines: list[int], separator: str
-) -> dict[str, np.ndarray]:
-    def refuse(name: str, row: int, why: str) -> InputError:
-        cell = cells[name][row].strip()[:40]
-        return InputError(f"{path}, line {lines[row]}, column '{name}': '{cell}' {why}")
-
-    joined = {name: "\0".join(column) for name, column in cells.items()}
-    everything = "\0".join(joined.values())
-    if commas := re.findall(r"[^\0]*,[^\0]*", everything if "," in everything else ""):
-        could_group = all(re.fullmatch(r"\s*-?[1-9]\d{0,2},\d{3}\s*", cell) for cell in commas)
-        if "." in everything or (could_group and separator != ";"):
-            name = next(name for name in cells if "," in joined[name])
-            raise refuse(
-                name,
-                next(row for row, cell in enumerate(cells[name]) if "," in cell),
-                "is ambiguous: its comma may mark decimals or thousands. "
-                "Save the numbers with one decimal mark and no thousands separator.",
-            )
-    columns = {}
-    for name, text in joined.items():
-        plain = text.replace(",", ".").replace("\u2212", "-").replace("_", "?").split("\0")
-        values = np.empty(len(lines))
-        for row, cell in enumerate(plain):
-            try:
-                values[row] = float(cell)
-            except ValueError:
-                if cell.strip().casefold() not in MISSING:
-                    raise refuse(name, row, "is not a number.") from None
-                values[row] = np.nan
-        if np.isinf(values).any():
-            raise refuse(name, int(np.isinf(values).argmax()), "is not finite.")
-        columns[name] = values
-    return columns
+        if separator == " " and len(row) < width:
+            raise InputError(f"{path}, line {line}: {len(row)} cells under a header of {width}.")
+        yield line, row

@@ -1,0 +1,150 @@
+"""The sections that declare names: constants, domain, fields, parameters and definitions."""
+
+import re
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from sympy import Symbol
+
+from bpinn_cli.errors import InputError, suggest
+from bpinn_cli.problem.algebra import as_number, components
+from bpinn_cli.problem.calculus import Space
+from bpinn_cli.problem.document import Entry
+from bpinn_cli.problem.domain import Domain
+from bpinn_cli.problem.expressions import Parser, field_symbols
+from bpinn_cli.problem.priors import Prior, names_a_prior, parse_prior
+from bpinn_cli.problem.syntax import names_in, normalise
+
+MAX_COORDINATES = 16
+SECTIONS = ("constants", "domain", "fields", "parameters", "definitions")
+RESERVED = ("chain", "draw", "probe")
+
+
+class Scope:
+    """What a problem file declares, and a parser that knows those names."""
+
+    def __init__(self, sections: dict[str, Entry]) -> None:
+        entries = {key: sections[key].mapping() if key in sections else {} for key in SECTIONS}
+        self.declared: dict[str, Entry] = {}
+        self.parser = Parser(Space((), {}), {})
+        self.parser.later = {name for key in SECTIONS[1:] for name in entries[key]}
+
+        self._constants(entries["constants"])
+        self.domain = self._domain(sections["domain"])
+        self.space, self.positive = self._fields(sections["fields"])
+        self.priors = {
+            name: self._prior(name, entry) for name, entry in entries["parameters"].items()
+        }
+        self.parser.space, self.parser.later = self.space, ()
+        self.parser.names |= field_symbols(self.space) | {p: Symbol(p) for p in self.priors}
+        self._define(entries["definitions"])
+
+    def numbers(self, entry: Entry, count: int, form: str) -> list[float]:
+        with entry.located():
+            numbers = [] if entry.is_mapping else components(self.parser.parse(entry.text()))
+            if len(numbers) != count:
+                raise InputError(f"expected {form}.")
+            return [as_number(number) for number in numbers]
+
+    def positive_number(self, entry: Entry) -> float:
+        (number,) = self.numbers(entry, 1, "one number")
+        if number <= 0:
+            raise entry.error("this must be positive.")
+        return number
+
+    def coordinate(self, entry: Entry, name: str) -> str:
+        if name not in self.domain.coordinates:
+            hint = suggest(name, self.domain.coordinates)
+            raise entry.error(f"'{name}' is not a coordinate.{hint}")
+        return name
+
+    def _claim(self, name: str, entry: Entry) -> None:
+        if not (name.isidentifier() and re.fullmatch(r"\w+", name)):
+            raise entry.error(f"'{name}' cannot be a name. Use letters, digits and _.")
+        if name in self.declared:
+            raise entry.error(f"'{name}' is already declared, as {self.declared[name].path}.")
+        self.declared[name] = entry
+
+    def _constants(self, entries: dict[str, Entry]) -> None:
+        for entry in entries.values():
+            if names_a_prior(entry.text()):
+                raise entry.error("a number with a prior goes under 'parameters'.")
+        self._define(entries)
+
+    def _define(self, entries: dict[str, Entry]) -> None:
+        for name, entry in entries.items():
+            self._claim(name, entry)
+        for name, entry in in_order(entries):
+            with entry.located():
+                self.parser.names[name] = self.parser.parse(entry.text())
+
+    def _domain(self, section: Entry) -> Domain:
+        extents: dict[str, tuple[float, float]] = {}
+        ball: tuple[int, ...] = ()
+        for name, entry in section.mapping().items():
+            if name == "ball" and entry.is_mapping:
+                axes = self._ball(entry)
+                # A ball in one dimension is an interval.
+                ball = tuple(range(len(extents), len(extents) + len(axes))) if len(axes) > 1 else ()
+                extents |= axes
+                continue
+            self._claim(name, entry)
+            low, high = self.numbers(entry, 2, "an interval such as [0, 1]")
+            if not low < high:
+                raise entry.error("an interval's first end must be below its second.")
+            extents[name] = (low, high)
+        if not 1 <= len(extents) <= MAX_COORDINATES:
+            raise section.error(f"give 1 to {MAX_COORDINATES} coordinates.")
+        lower, upper = zip(*extents.values(), strict=True)
+        return Domain(tuple(extents), lower, upper, ball)
+
+    def _ball(self, entry: Entry) -> dict[str, tuple[float, float]]:
+        keys = entry.mapping(("coordinates", "radius", "centre"), ("coordinates", "radius"))
+        names = [normalise(item.text()) for item in keys["coordinates"].items()]
+        for name in names:
+            self._claim(name, entry)
+        radius, centre = self.positive_number(keys["radius"]), [0.0] * len(names)
+        if "centre" in keys:
+            centre = self.numbers(keys["centre"], len(names), "one number for each coordinate")
+        return {x: (mid - radius, mid + radius) for x, mid in zip(names, centre, strict=True)}
+
+    def _fields(self, section: Entry) -> tuple[Space, frozenset[str]]:
+        arguments, positive = {}, set()
+        for name, entry in section.mapping().items():
+            self._claim(name, entry)
+            keys = entry.mapping(("of", "positive"), ("of",)) if entry.is_mapping else {"of": entry}
+            listed = {self.coordinate(x, normalise(x.text())) for x in keys["of"].items()}
+            if not listed:
+                raise entry.error(
+                    "list its arguments, as in [x]. A number goes under 'parameters'."
+                )
+            arguments[name] = tuple(x for x in self.domain.coordinates if x in listed)
+            if "positive" in keys and keys["positive"].flag():
+                positive.add(name)
+        if not arguments:
+            raise section.error("declare at least one field.")
+        return Space(self.domain.coordinates, arguments), frozenset(positive)
+
+    def _prior(self, name: str, entry: Entry) -> Prior:
+        self._claim(name, entry)
+        if name in RESERVED or name in (f"{field}_probe" for field in self.space.arguments):
+            raise entry.error(f"the results use the name '{name}'. Choose another.")
+        if entry.is_mapping:
+            raise entry.error("write a prior such as normal(0, 1).")
+        with entry.located():
+            return parse_prior(entry.text(), self.parser)
+
+
+def in_order(entries: dict[str, Entry]) -> Iterator[tuple[str, Entry]]:
+    """Named expressions, each after those among them that it or its derivatives mention."""
+    needs = {}
+    for name, entry in entries.items():
+        with entry.located():
+            words = names_in(entry.text())
+        stems = {w[:i] for w in words - entries.keys() for i in range(len(w)) if w[i] == "_"}
+        needs[name] = sorted((words | (stems - {name})) & entries.keys())
+    try:
+        return iter([(name, entries[name]) for name in TopologicalSorter(needs).static_order()])
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        raise entries[cycle[0]].error(f"this is circular: {' uses '.join(cycle[:9])}.") from None

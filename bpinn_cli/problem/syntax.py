@@ -1,0 +1,61 @@
+"""Text to Python's syntax tree, with advice on notation that is not ours."""
+
+import ast
+import re
+import unicodedata
+import warnings
+
+from bpinn_cli.errors import InputError
+
+MAX_CHARACTERS = 10_000
+DERIVATIVES = "Write derivatives as u_t, u_xx, diff(u, x, 2), grad(u) or laplacian(u)."
+TOO_LONG = "the expression has too many parts. Name some of them as definitions."
+
+# Every name gets this prefix before Python parses the text, so `lambda` is a name like any other.
+_PREFIX = "_"
+_NAME = re.compile(r"(?<![\w.])(?=[^\W\d])")
+_SUPERSCRIPT = re.compile("⁻?[⁰¹²³⁴-⁹]+")
+_TYPESET = str.maketrans(
+    dict.fromkeys("\u2212\u2013", "-")
+    | dict.fromkeys("\u00d7\u00b7\u22c5\u2217", "*")
+    | {"\n": " ", "\u200b": ""}
+)
+_ADVICE = {
+    r"[∂∇∆'\u2032]|_\{|\bd\^?\(?\d\)?[^\W\d]": DERIVATIVES,
+    r"\|": "Write an absolute value as abs(x).",
+    r"[\\{}$]": "Write plain text with round brackets, not LaTeX.",
+}
+
+
+def normalise(text: str) -> str:
+    """One spelling for text that was pasted from a paper."""
+    if text.isascii():
+        return text.replace("\n", " ").strip()
+    powers = _SUPERSCRIPT.sub(lambda match: f"^({match[0]})", text)
+    return unicodedata.normalize("NFKC", powers).translate(_TYPESET).strip()
+
+
+def syntax_tree(text: str) -> ast.expr:
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"the expression is longer than {MAX_CHARACTERS:,} characters.")
+    text = normalise(text)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(_NAME.sub(_PREFIX, text.replace("^", "**")), mode="eval").body
+    except (RecursionError, MemoryError):
+        raise InputError(TOO_LONG) from None
+    except (SyntaxError, ValueError):
+        usual = "Check its brackets, write products with *, as in 2*x, and leave out units."
+        advice = next((tip for form, tip in _ADVICE.items() if re.search(form, text)), usual)
+        raise InputError(f"cannot read '{text[:80]}'. {advice}") from None
+
+
+def name_of(identifier: str) -> str:
+    return identifier.removeprefix(_PREFIX)
+
+
+def names_in(text: str) -> set[str]:
+    """The names that an expression uses, other than those of functions."""
+    nodes = list(ast.walk(syntax_tree(text)))
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    return {name_of(node.id) for node in nodes if isinstance(node, ast.Name) and node not in called}
