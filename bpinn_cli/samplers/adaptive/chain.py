@@ -12,15 +12,15 @@ from bpinn_cli.samplers.adaptive.jumps import Catalogue, Offers
 from bpinn_cli.samplers.adaptive.local import local_step
 from bpinn_cli.samplers.base import Random, independence_chain
 
-JUMPS_A_DRAW = 12
 WANTED_ACCEPTANCE = 0.35
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """A sweep has `rounds` draws of independent jumps, then one after the other moves."""
+    """A sweep has `rounds` draws of `jumps` independent proposals, and one of the other moves."""
 
     rounds: int
+    jumps: int
     clouds: int
     cloud_size: int
     local_steps: int
@@ -31,7 +31,7 @@ class Schedule:
 
     @property
     def evaluations(self) -> int:
-        return self.rounds * JUMPS_A_DRAW + self.clouds * self.cloud_size + 2 * self.local_steps + 1
+        return self.rounds * self.jumps + self.clouds * self.cloud_size + 2 * self.local_steps + 1
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Chain:
     ) -> tuple["Chain", Networks]:
         """The chain after some sweeps, and its draws. Only warm-up may `tune` the step."""
         schedule, network, step = self.schedule, self.network, self.step
-        jumps = schedule.rounds * JUMPS_A_DRAW
+        jumps = schedule.rounds * schedule.jumps
         offered = self._independent(posterior, sweeps * jumps, random)
         draws = []
         for sweep in range(sweeps):
@@ -59,7 +59,7 @@ class Chain:
                 picks = offered[sweep * jumps : (sweep + 1) * jumps]
                 weights = torch.tensor([weight for _, _, weight in picks], dtype=torch.float64)
                 path = independence_chain(here.log_weight, weights.to(random.device), random)
-                for held in path[JUMPS_A_DRAW - 1 :: JUMPS_A_DRAW]:
+                for held in path[schedule.jumps - 1 :: schedule.jumps]:
                     if held >= 0:
                         offers, row, _ = picks[held]
                         network, here = offers.networks[row : row + 1], offers.position(row)

@@ -12,6 +12,8 @@ from bpinn_cli.samplers.base import Random
 from bpinn_cli.workers import pieces
 
 FRESH_CANDIDATES = 24
+MOST_TURNS = 96
+TURN_WORK = 400_000
 
 
 def _candidates(fitter: Fitter, ridges: Ridges, fresh: int, random: Random) -> Tensor:
@@ -102,12 +104,33 @@ def _lowest(keys: Tensor, eligible: Tensor, counts: Tensor) -> Tensor:
     return (ranks < counts[:, None]).view_as(eligible) & eligible
 
 
-def turn_round(ridges: Ridges, counts: Tensor, random: Random) -> Ridges:
-    """A ridge that faces the other way keeps its kink, and differs by a cubic polynomial."""
-    eligible = ridges.live
-    eligible[:, 0] = False
-    turned = _lowest(random.uniform(*eligible.shape), eligible, counts)
-    return replace(ridges, directions=ridges.directions * (1 - 2 * turned.long())[..., None])
+def turn_round(fitter: Fitter, ridges: Ridges, may_stay: Tensor, random: Random) -> Ridges:
+    """The best of many random choices of ridges to face the other way.
+
+    That keeps each kink and adds a cubic polynomial, and it pays only when several such cubics
+    nearly cancel. With the kinks fixed a choice is a small linear fit, so many can be tried.
+    """
+    count, slots, _ = ridges.directions.shape
+    tries = max(2, min(MOST_TURNS, TURN_WORK // slots**3))
+    both = torch.cat([ridges.directions, -ridges.directions], 1)
+    grams, moments = [], []
+    for part in pieces(count, NUMBERS_AT_ONCE // (2 * slots * len(fitter.rows))):
+        features = fitter.rows.features(both[part])
+        grams.append(features @ features.mT)
+        moments.append(features @ fitter.rows.target)
+    share = (1.5 / slots) ** random.uniform(count, tries, 1) * 0.7
+    turned = (random.uniform(count, tries, slots) < share) & ridges.live[:, None]
+    turned[:, 0] = turned[:, :, 0] = False
+    rows = torch.arange(count).to(may_stay.device)[:, None, None]
+    index = torch.arange(slots).to(rows) + slots * turned
+    gram = torch.cat(grams)[rows[..., None], index[..., None], index[:, :, None]]
+    ridge = 0.3 / ridges.coefficients.abs().amax(1).clamp(min=1).square()
+    gram.diagonal(dim1=2, dim2=3).add_(ridge[:, None, None])
+    moment = torch.cat(moments)[rows, index][..., None]
+    whitened = torch.linalg.solve_triangular(torch.linalg.cholesky_ex(gram).L, moment, upper=False)
+    gains = whitened.square().sum((2, 3)).nan_to_num(0.0, 0.0) / 2 + 4 * random.normal(count, tries)
+    best = gains.masked_fill(~(turned.any(2) | may_stay[:, None]), -math.inf).argmax(1)
+    return replace(ridges, directions=both[rows[:, 0], index[rows[:, 0, 0], best]])
 
 
 def switch_off(ridges: Ridges, counts: Tensor, random: Random) -> Ridges:

@@ -25,7 +25,7 @@ from bpinn_cli.model.fields import Ensemble, Form, probe_points
 from bpinn_cli.problem.schema import Problem
 from bpinn_cli.samplers.adaptive.chain import Chain
 from bpinn_cli.samplers.adaptive.ridges import Ridges
-from bpinn_cli.samplers.adaptive.search import FINE, MOST_RIDGES, Search
+from bpinn_cli.samplers.adaptive.search import FINALISTS, FINE, MOST_RIDGES, Search
 from bpinn_cli.samplers.adaptive.warm_up import chain_from, empty_chain, sweeps_in_block
 from bpinn_cli.samplers.base import Budget, Draws, Outcome, Random, State, spread
 from bpinn_cli.settings import Settings
@@ -37,6 +37,7 @@ LAG = 1.0
 WARM_UP_SWEEPS = 24
 LEAST_DRAWS = 100
 KEPT = 400
+MOST_IN_TAIL = 0.02
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,13 @@ class Finds:
     @property
     def score(self) -> float:
         return float(self.finalists.scores[0]) if self.finalists else math.inf
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether the last quarter of a full list of basins still holds much of the evidence."""
+        if self.finalists is None or len(self.finalists) < FINALISTS:
+            return False
+        return float((-self.finalists.scores).softmax(0)[-FINALISTS // 4 :].sum()) > MOST_IN_TAIL
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,6 +194,12 @@ class AdaptiveSampler:
                 f"{len(behind)} of {len(state.finds)} independent searches did not find the best "
                 f"network, so a still better one may exist. Raise sampler.searches "
                 f"(now {self.settings.sampler.searches}), or use model=calibrated.",
+            ))  # fmt: skip
+        if any(finds.is_truncated for finds in state.finds):
+            doubts.append((
+                "unconverged",
+                f"the posterior is spread over more than the {FINALISTS} basins that a chain "
+                "jumps between, so all chains may neglect the same ones. Use model=calibrated.",
             ))  # fmt: skip
         if networks.room >= MOST_RIDGES:
             doubts.append((

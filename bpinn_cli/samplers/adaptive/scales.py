@@ -84,7 +84,8 @@ class ScaleFreePrior:
         slab = math.log(rate) - rate * log_bound.exp()
         slab -= self.active[:, None] * (log_bound + math.log(2))
         jacobian = log_bound + (self.stretch[:, None] / (1 - places)).log()
-        return (self.log_pattern[:, None] + scales + slab + jacobian).nan_to_num(-1e30)
+        density = self.log_pattern[:, None] + scales + slab + jacobian
+        return density.where(density.isfinite(), -1e30)
 
     @property
     def log_marginal(self) -> Tensor:

@@ -26,6 +26,20 @@ HOTTEST, COLDEST = 12.0, 3.0
 FINE = 4
 SAME_FIT = 2.0
 """Two fits of one size are the same basin when they differ by less than this chi-square."""
+KINDS = (
+    ("remove",),
+    ("remove", "add"),
+    ("remove", "add"),
+    ("add",),
+    ("add", "prune"),
+    ("add", "prune"),
+    ("turn",),
+    ("turn",),
+    ("off",),
+    ("off", "on"),
+    ("on",),
+)
+"""The changes that make a child, each as likely as any other. Pruning follows a short fit."""
 
 
 def distinct(fitter: Fitter, ridges: Ridges, count: int) -> Ridges:
@@ -45,7 +59,7 @@ class Search:
 
     def fitter(self, ridges: Ridges, refinement: int = 1) -> Fitter:
         d = self.prior.inputs
-        cells = max(512 if d > 1 else 128, 12 * d * d * int(ridges.sizes.max()))
+        cells = max(512 if d > 1 else 128, 8 * d * d * int(ridges.sizes.max()))
         side = max(12, round((2 ** math.ceil(math.log2(cells))) ** (1 / d))) * refinement
         if side not in self._fitters:
             merged = [
@@ -66,12 +80,16 @@ class Search:
         lineages = self._grow(random)
         fitter = self.fitter(lineages)
         count = min(self.affordable(lineages, GENERATION_WORK), MOST_LINEAGES)
+        generations = self.affordable(lineages, 1.5 * GENERATIONS * GENERATION_WORK)
+        generations = min(generations, GENERATIONS)
         lineages = fitter.fit(lineages[torch.arange(count) % len(lineages)], 2)
         found = [lineages]
-        for generation in range(GENERATIONS):
-            temperature = HOTTEST * (COLDEST / HOTTEST) ** (generation / GENERATIONS)
+        for generation in range(generations):
+            temperature = HOTTEST * (COLDEST / HOTTEST) ** (generation / generations)
             lineages, children = self._hop(fitter, lineages, temperature, random)
             found.append(children)
+            if known and generation == generations // 2:
+                found.append(fitter.fit(known[:count], 2))
             if generation % 8 == 7:
                 lineages = distinct(fitter, Ridges.join(found), max(1, count // 2))
                 lineages = lineages[torch.arange(count) % len(lineages)]
@@ -124,17 +142,17 @@ class Search:
 def _mutate(fitter: Fitter, parents: Ridges, random: Random) -> Ridges:
     count = len(parents)
     most = 2.5 + int(parents.sizes.max()) / 12
-    kind, sizes = random.integers(10, count), (most ** random.uniform(count)).long()
+    kind, sizes = random.integers(len(KINDS), count), (most ** random.uniform(count)).long()
 
-    def counts(*kinds: int) -> Tensor:
-        return sizes * torch.isin(kind, kind.new_tensor(kinds))
+    def counts(change: str) -> Tensor:
+        return sizes * kind.new_tensor([change in changes for changes in KINDS])[kind]
 
-    ridges = mutations.remove(fitter, parents, counts(0, 1, 2), 1.0, random)
-    ridges = mutations.add(fitter, ridges, counts(1, 2, 3, 4, 5), random)
-    ridges = mutations.turn_round(ridges, counts(6), random)
-    ridges = mutations.switch_off(ridges, counts(7, 8), random)
-    ridges = mutations.switch_on(ridges, counts(8, 9), random)
-    swapping = counts(4, 5) > 0
+    ridges = mutations.remove(fitter, parents, counts("remove"), 1.0, random)
+    ridges = mutations.add(fitter, ridges, counts("add"), random)
+    ridges = mutations.switch_off(ridges, counts("off"), random)
+    ridges = mutations.switch_on(ridges, counts("on"), random)
+    ridges = mutations.turn_round(fitter, ridges, counts("turn") == 0, random)
+    swapping = counts("prune") > 0
     if not swapping.any():
         return ridges
     settled = fitter.fit(ridges[swapping], 2)

@@ -17,12 +17,12 @@ NEGLIGIBLE = 9.0
 PILOT = 256
 FLATTENING = 0.7
 """Shares are flatter than the estimates of evidence, which can be wrong by a nat or two."""
-HOPELESS_SPREAD = 8.0
-"""Independent jumps are left out when the better half of their log weights spans this much."""
 
-LOCAL = Schedule(rounds=0, clouds=0, cloud_size=0, local_steps=8)
-JUMPING = Schedule(rounds=4, clouds=1, cloud_size=12, local_steps=3)
-CREEPING = Schedule(rounds=0, clouds=3, cloud_size=1, local_steps=1)
+LOCAL = Schedule(rounds=0, jumps=1, clouds=0, cloud_size=0, local_steps=8)
+JUMPING = Schedule(rounds=4, jumps=12, clouds=1, cloud_size=12, local_steps=3)
+FRUGAL = Schedule(rounds=3, jumps=3, clouds=1, cloud_size=2, local_steps=1)
+CREEPING = Schedule(rounds=0, jumps=1, clouds=3, cloud_size=1, local_steps=1)
+"""For networks so large that independent proposals are hardly ever accepted."""
 
 
 def affordable(posterior: AdaptivePosterior, width: int, overhead: float = 0.0) -> int:
@@ -60,12 +60,14 @@ def chain_from(
         return empty_chain(posterior)
     basins, scores = [basin for basin, _ in pairs], torch.stack([score for _, score in pairs])
     catalogue = Catalogue(basins, (-FLATTENING * scores).softmax(0))
-    count = min(PILOT, max(8, affordable(posterior, int(finalists.sizes[0])) // len(basins)))
+    evaluations = affordable(posterior, int(finalists.sizes[0]))
+    count = min(PILOT, max(8, evaluations // len(basins)))
     trials = (catalogue.propose(posterior, index, count, random) for index in range(len(basins)))
     pilot = torch.stack([offers.log_weights for offers in trials])
     best = pilot[pilot.logsumexp(1).argmax()]
-    jumping = bool(best.max() - best.quantile(0.75, interpolation="lower") < HOPELESS_SPREAD)
-    if jumping:
+    schedule = CREEPING
+    if 1 / best.softmax(0).square().sum() > 2 + count / 50:
+        schedule = JUMPING if evaluations > 16 * JUMPING.evaluations else FRUGAL
         evidence = pilot.logsumexp(1) + catalogue.shares.log()
         measured = (FLATTENING * evidence).softmax(0)
         catalogue = Catalogue(basins, 0.8 * measured + 0.2 * catalogue.shares)
@@ -77,4 +79,4 @@ def chain_from(
     if not offers.log_weights.isfinite().any():
         return empty_chain(posterior)
     start = offers.networks[[int(offers.log_weights.argmax())]]
-    return Chain(start, JUMPING if jumping else CREEPING, catalogue)
+    return Chain(start, schedule, catalogue)
