@@ -14,6 +14,7 @@ from bpinn_cli.problem.reader import parse_problem
 from bpinn_cli.problem.simulate import Experiment, simulate
 from bpinn_cli.results.trees import load_tree, save_tree
 from bpinn_cli.samplers.adaptive import search
+from bpinn_cli.samplers.adaptive.jumps import Basin
 from bpinn_cli.samplers.adaptive.sampler import Finds, build
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.driver import sample
@@ -103,6 +104,14 @@ def test_a_stated_cutoff_bounds_every_draw_and_a_guessed_one_is_doubted():
 def test_data_without_a_signal_give_an_empty_network():
     sampler = sampler_for(TWO_NEURONS.split("truth")[0] + "truth: {u: 0}", draws=100)
     assert finish(sampler).draws.stats["active_weights"].median() == 0
+
+
+def test_a_chain_without_a_usable_basin_starts_at_the_best_fit(monkeypatch):
+    monkeypatch.setattr(Basin, "around", lambda fitter, mode: None)
+    sampler = sampler_for()
+    last = finish(sampler).chains[0].network
+    # Half a chi-square on 600 degrees of freedom has a mean of 300 and an sd of 17.
+    assert sampler.posterior.potential(last.workspace, last.weights) < 370
 
 
 def test_a_fixed_width_is_refused():

@@ -46,6 +46,16 @@ def empty_chain(posterior: AdaptivePosterior) -> Chain:
     return Chain(Networks(workspace, weights, like.new_ones(1, dtype=torch.long)), LOCAL)
 
 
+def _network_of(posterior: AdaptivePosterior, ridges: Ridges) -> Networks:
+    """One sum of ridges, with each coefficient shared evenly between the two layers."""
+    ridges = ridges.compact()
+    constant, coefficients = ridges.coefficients[:, :1], ridges.coefficients[:, 1:]
+    scales = coefficients.abs() ** 0.25
+    neurons = ridges.directions[:, 1:] * scales[..., None]
+    weights = torch.cat([neurons.flatten(1), coefficients.sign() * scales, constant], 1)
+    return Networks(posterior.workspace(scales.shape[1]), weights, ridges.sizes.clamp(min=1))
+
+
 def chain_from(
     posterior: AdaptivePosterior, fitter: Fitter, finalists: Ridges, random: Random
 ) -> Chain:
@@ -56,8 +66,9 @@ def chain_from(
         for index, score in enumerate(finalists.scores[:kept])
         if (basin := Basin.around(fitter, finalists[index : index + 1]))
     ]
+    found = _network_of(posterior, finalists[:1])
     if not pairs:
-        return empty_chain(posterior)
+        return Chain(found, LOCAL)
     basins, scores = [basin for basin, _ in pairs], torch.stack([score for _, score in pairs])
     catalogue = Catalogue(basins, (-FLATTENING * scores).softmax(0))
     evaluations = affordable(posterior, int(finalists.sizes[0]))
@@ -76,7 +87,8 @@ def chain_from(
     basin = basins[index]
     mode = Position(index, 0 * basin.factor.diagonal(), 0 * basin.signs, -math.inf)
     offers = catalogue.propose_near(posterior, mode, 0.02, 2, random)
-    if not offers.log_weights.isfinite().any():
-        return empty_chain(posterior)
+    # If jumps cannot reach the best network, a chain that began elsewhere might never see it.
+    if scores[0] > finalists.scores[0] or not offers.log_weights.isfinite().any():
+        return Chain(found, schedule, catalogue)
     start = offers.networks[[int(offers.log_weights.argmax())]]
     return Chain(start, schedule, catalogue)
