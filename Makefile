@@ -20,3 +20,5 @@ lint: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+
+-include make/*.mk

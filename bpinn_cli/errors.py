@@ -11,7 +11,8 @@ class InputError(Exception):
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or the choices."""
     options = sorted(known)
-    folded = {option.casefold(): option for option in options}
-    if nearest := get_close_matches(name.casefold(), folded, n=1):
-        return f" Did you mean '{folded[nearest[0]]}'?"
+    for spell in (str, str.casefold):
+        spellings = {spell(option): option for option in options}
+        if nearest := get_close_matches(spell(name), spellings, n=1):
+            return f" Did you mean '{spellings[nearest[0]]}'?"
     return f" Known: {', '.join(options[:12])}." if options else ""

@@ -26,6 +26,8 @@ WORKING = (
     ("paper", "spike_slab", "relu3", ("sa_sgld",)),
     ("paper", "adaptive_sparse", "relu3", ("sparse",)),
     ("paper", "gaussian", "tanh", ("collapsed",)),
+    ("paper", "gaussian", "sine", ("collapsed",)),
+    ("calibrated", "gaussian", "sine", ("auto", "collapsed", "laplace")),
     ("calibrated", "gaussian", "tanh", ("auto", "collapsed", "laplace")),
 )
 
@@ -35,7 +37,7 @@ class Group(BaseModel):
 
 
 class Architecture(Group):
-    name: Literal["auto", "tanh", "relu3"] = "auto"
+    name: Literal["auto", "tanh", "sine", "relu3"] = "auto"
     depth: Annotated[Count, Field(le=16)] | None = None
     width: Annotated[Count, Field(le=4096)] | None = None
     clip: Positive | None = None
@@ -77,7 +79,10 @@ class Physics(Group):
     def strength(self, size: int, is_condition: bool) -> float:
         """Paper 1's lambda times alpha. By default lambda is the number of measurements."""
         weight = size if self.weight == "auto" else self.weight
-        return weight * (self.alpha2 if is_condition else self.alpha1)
+        return weight * self.share(is_condition)
+
+    def share(self, is_condition: bool) -> float:
+        return self.alpha2 if is_condition else self.alpha1
 
 
 class Settings(Group):
@@ -104,6 +109,14 @@ class Settings(Group):
     def _can_work(self) -> Self:
         if self.noise is not None and self.sigma is not None:
             raise InputError("give 'noise' or 'sigma', not both.")
+        if not self.physics.enabled and (self.model != "paper" or self.prior.name == "gaussian"):
+            raise InputError(
+                "physics.enabled=false is paper 1's baseline. Use model=paper prior=spike_slab."
+            )
+        if self.physics.collocation != "quadrature" and self.model != "paper":
+            raise InputError(
+                "physics.collocation is for model=paper. This model places its points."
+            )
         if not self._combinations():
             chosen = {key: getattr(self, key).name for key in GROUPS}
             given = [f"{key}={name}" for key, name in chosen.items() if name != "auto"]

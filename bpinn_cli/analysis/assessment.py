@@ -8,6 +8,8 @@ from torch import Tensor
 
 from bpinn_cli.analysis.diagnostics import convergence_doubts, diagnose, verdict
 from bpinn_cli.analysis.metrics import field_metrics, parameter_metrics, probe_metrics
+from bpinn_cli.analysis.misfit import misfit_doubts
+from bpinn_cli.analysis.pinn_loss import pinn_metrics
 from bpinn_cli.analysis.prediction import STATISTICS, Predictor, summarise
 from bpinn_cli.analysis.references import exact_posterior, limit_law
 from bpinn_cli.analysis.residuals import standardised_residuals
@@ -34,16 +36,21 @@ def assess(problem: Problem, truth: Truth, settings: Settings, outcome: Outcome)
     standard = dict(zip(unknowns, draws.standard.unbind(-1), strict=True))
     values = {name: prior.value(standard[name]) for name, prior in unknowns.items()}
     diagnostics = diagnose(draws, list(unknowns))
+    widths = draws.standard.std((0, 1)) if unknowns else torch.zeros(0)
+    if outcome.local_sd is not None:
+        widths = torch.maximum(widths, outcome.local_sd)
     parameters = {
         name: dict(zip(STATISTICS, summarise(values[name].flatten()).tolist(), strict=True))
         | {"ess": diagnostics[name].ess, "rhat": diagnostics[name].rhat}
-        | {"identified": bool(standard[name].std() < IDENTIFIED_BELOW)}
+        | {"identified": bool(width < IDENTIFIED_BELOW)}
         | ({"truth": truth.parameters[name]} if name in truth.parameters else {})
-        for name in unknowns
+        for name, width in zip(unknowns, widths, strict=True)
     }
     predictor = Predictor(problem, outcome.fields, outcome.standard)
     residuals = standardised_residuals(predictor, {n: p["mean"] for n, p in parameters.items()})
     doubts = convergence_doubts(diagnostics, len(draws.standard)) + outcome.doubts
+    if settings.model == "calibrated":
+        doubts += misfit_doubts(problem, residuals)
     status, reasons = verdict(doubts)
 
     if problem.parameters:
@@ -62,6 +69,8 @@ def assess(problem: Problem, truth: Truth, settings: Settings, outcome: Outcome)
         metrics = probe_metrics(problem, truth, draws.probes)
         reference_name = "truth" if metrics else None
     metrics |= field_metrics(predictor, truth)
+    if not (problem.parameters or problem.relations):
+        metrics |= pinn_metrics(problem, truth, settings, predictor)
     metrics["chi2"] = float(torch.cat(list(residuals.values())).square().mean())
 
     summary = {

@@ -38,6 +38,13 @@ def tanh(z: Tensor, count: int) -> list[Tensor]:
     return derivatives
 
 
+def sine(z: Tensor, count: int) -> list[Tensor]:
+    derivatives = [z.sin(), z.cos()] if count else [z.sin()]
+    while len(derivatives) <= count:
+        derivatives.append(-derivatives[-2])
+    return derivatives
+
+
 def relu3(z: Tensor, count: int) -> list[Tensor]:
     positive = z.relu()
     return [
@@ -62,4 +69,4 @@ def cutoff(z: Tensor, count: int, bound: float) -> list[Tensor]:
     ]
 
 
-ACTIVATIONS: dict[str, Activation] = {"tanh": tanh, "relu3": relu3}
+ACTIVATIONS: dict[str, Activation] = {"tanh": tanh, "sine": sine, "relu3": relu3}

@@ -18,7 +18,7 @@ from bpinn_cli.errors import InputError
 from bpinn_cli.model.fields import Form, probe_points
 from bpinn_cli.model.network import Network
 from bpinn_cli.model.polynomials import degree_for
-from bpinn_cli.model.terms import Term, Values, observation_term, relation_term
+from bpinn_cli.model.terms import Term, Values, observation_term, relation_terms
 from bpinn_cli.problem.calculus import Jet, is_affine
 from bpinn_cli.problem.schema import Problem, Relation
 from bpinn_cli.settings import Physics
@@ -77,26 +77,33 @@ class PaperPosterior:
     def at_level(self, level: int) -> "PaperPosterior":
         return self if level == self.level else replace(self, level=level)
 
+    @property
+    def degree(self) -> int | None:
+        dimension = len(self.problem.domain.coordinates)
+        return degree_for(dimension, self._nodes(dimension)) if self.level < RAW else None
+
+    @cached_property
+    def rules(self) -> tuple[tuple[Tensor, Tensor], ...]:
+        generator = torch.Generator().manual_seed(self.seed)
+        return tuple(self._rule(relation, generator) for relation in self.problem.relations)
+
+    @property
+    def strengths(self) -> tuple[float, ...]:
+        relations = self.problem.relations
+        return tuple(self.physics.strength(self.problem.size, r.is_condition) for r in relations)
+
     @cached_property
     def data_terms(self) -> list[Term]:
-        dimension = len(self.problem.domain.coordinates)
-        degree = degree_for(dimension, self._nodes(dimension)) if self.level < RAW else None
         terms = []
         for observation in self.problem.observations:
             assert isinstance(observation.sigma, float)
-            term = observation_term(self.problem, observation, degree)
+            term = observation_term(self.problem, observation, self.degree)
             terms.append(term.scaled(1 / observation.sigma).to(self.device))
         return terms
 
     @cached_property
     def physics_terms(self) -> list[Term]:
-        generator = torch.Generator().manual_seed(self.seed)
-        return [
-            relation_term(self.problem, relation, *self._rule(relation, generator))
-            .scaled(self.physics.strength(self.problem.size, relation.is_condition) ** 0.5)
-            .to(self.device)
-            for relation in self.problem.relations
-        ]
+        return relation_terms(self.problem, self.rules, self.strengths, self.device)
 
     @property
     def terms(self) -> list[Term]:
@@ -125,11 +132,8 @@ class PaperPosterior:
     def regression(self, term: Term, jets: Values, standard: Tensor) -> tuple[Tensor, Tensor]:
         """A term's residual (B, rows) at z, and its slopes in z (B, parameters, rows)."""
         tangent = term.tangent({**jets, **self.parameters(standard)})
-        slopes = tangent.value.new_zeros(len(standard), standard.shape[1], len(term.points))
-        for i, (name, prior) in enumerate(self.problem.parameters.items()):
-            if name in tangent.by_parameter:
-                slopes[:, i] = prior.scale * tangent.by_parameter[name]
-        return term.weigh(tangent.value) - term.target, term.weigh(slopes)
+        scales = {name: prior.scale for name, prior in self.problem.parameters.items()}
+        return term.weigh(tangent.value) - term.target, term.parameter_slopes(tangent, scales)
 
     def conditional(self, network: Network, weights: Tensor) -> Conditional:
         """Without the physics, the potential is the data's alone but theta still follows (4.4)."""

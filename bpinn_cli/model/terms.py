@@ -1,6 +1,6 @@
 """Sums of weighted squared residuals: the one form of measurements, equations and conditions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -16,6 +16,8 @@ from bpinn_cli.problem.schema import Observation, Problem, Relation, geometry
 
 Values = Mapping[str, Tensor]
 """Tensors by symbol name: jets as (B, N), and parameters as (B, 1)."""
+Rule = tuple[Tensor, Tensor]
+"""Points, and weights that sum to one."""
 
 
 class Operator:
@@ -80,6 +82,14 @@ class Term:
             dict(zip(names, partials[len(jets) :], strict=True)),
         )
 
+    def parameter_slopes(self, tangent: Tangent, scales: Mapping[str, Tensor | float]) -> Tensor:
+        """The rows' slopes (B, parameters, rows) in variables that move each by its scale."""
+        slopes = tangent.value.new_zeros(len(tangent.value), len(scales), len(self.points))
+        for index, (name, scale) in enumerate(scales.items()):
+            if name in tangent.by_parameter:
+                slopes[:, index] = scale * tangent.by_parameter[name]
+        return self.weigh(slopes)
+
     def scaled(self, factor: float) -> "Term":
         return replace(
             self,
@@ -121,6 +131,20 @@ def relation_term(problem: Problem, relation: Relation, points: Tensor, weights:
         points, roots = torch.cat([points, mirror]), torch.cat([roots.diag(), -roots.diag()])
     places = geometry(problem.domain, points, relation.residual, relation.region)
     return Term(in_networks(problem, relation.residual), points, places, roots, 0 * weights)
+
+
+def relation_terms(
+    problem: Problem, rules: Sequence[Rule], strengths: Sequence[float], device: str
+) -> list[Term]:
+    """Each relation's mean square, by its rule, times its strength."""
+    return [
+        relation_term(problem, relation, points.cpu(), weights.cpu())
+        .scaled(strength**0.5)
+        .to(device)
+        for relation, (points, weights), strength in zip(
+            problem.relations, rules, strengths, strict=True
+        )
+    ]
 
 
 def observation_term(problem: Problem, observation: Observation, degree: int | None = None) -> Term:

@@ -122,13 +122,11 @@ class Region:
         return normals / normals.norm(dim=1, keepdim=True)
 
     def random(self, count: int, generator: torch.Generator) -> Tensor:
-        return self._place(
-            torch.rand(count, self._inputs, generator=generator, dtype=torch.float64)
-        )
+        return self.place(torch.rand(count, self.inputs, generator=generator, dtype=torch.float64))
 
     def sobol(self, count: int, seed: int = 0) -> Tensor:
-        engine = torch.quasirandom.SobolEngine(max(self._inputs, 1), scramble=True, seed=seed)
-        return self._place(engine.draw(count, dtype=torch.float64)[:, : self._inputs])
+        engine = torch.quasirandom.SobolEngine(max(self.inputs, 1), scramble=True, seed=seed)
+        return self.place(engine.draw(count, dtype=torch.float64)[:, : self.inputs])
 
     def grid(self, count: int) -> Tensor:
         """`count` evenly spread points, none on the region's own edge.
@@ -139,7 +137,7 @@ class Region:
         if len(self.domain.ball) > 2 or self.dimension == 0:
             return self.sobol(count)
         if self.dimension == 1 and not self.on_sphere:
-            return self._place(
+            return self.place(
                 torch.arange(1, count + 1, dtype=torch.float64)[:, None] / (count + 1)
             )
         side = math.ceil(count ** (1 / self.dimension) - 1e-9)
@@ -147,7 +145,7 @@ class Region:
         kept = torch.linspace(0, last, count).round().long().clamp(max=last)
         # In many dimensions the whole grid would not fit in memory.
         cells = kept[:, None] // side ** torch.arange(self.dimension).flip(0) % side
-        return self._place((cells.double() + 0.5) / side)
+        return self.place((cells.double() + 0.5) / side)
 
     def quadrature(self, count: int, seed: int = 0) -> tuple[Tensor, Tensor]:
         """About `count` points, and weights that sum to one. Above three dimensions, Sobol's."""
@@ -159,17 +157,18 @@ class Region:
             unit = _product((nodes + 1) / 2, self.dimension)
             weights = _product(weights, self.dimension).prod(1)
             if self.domain.ball and not self.on_sphere:
-                # Gauss nodes in the radius itself, which `_place` takes as a square root.
+                # Gauss nodes in the radius itself, which `place` takes as a square root.
                 weights = weights * unit[:, -1]
                 unit[:, -1] = unit[:, -1] ** 2
-            return self._place(unit), weights / weights.sum()
+            return self.place(unit), weights / weights.sum()
         return self.sobol(count, seed), torch.full((count,), 1 / count, dtype=torch.float64)
 
     @property
-    def _inputs(self) -> int:
+    def inputs(self) -> int:
+        """The dimension of the unit cube that `place` maps from."""
         return self.dimension + (len(self.domain.ball) > 2)
 
-    def _place(self, unit: Tensor) -> Tensor:
+    def place(self, unit: Tensor) -> Tensor:
         """Map uniform points of a unit cube to uniform points of the region."""
         domain, intervals = self.domain, self._intervals
         scaled = unit.new_zeros(len(unit), len(domain.coordinates))

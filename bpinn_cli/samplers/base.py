@@ -67,6 +67,8 @@ class Outcome:
     standard: Tensor
     doubts: list[tuple[str, str]]
     details: dict[str, Any]
+    local_sd: Tensor | None = None
+    """Each unknown's sd by the curvature at the mode, which shows a ridge that chains may not."""
 
     def on_cpu(self) -> "Outcome":
         draws = self.draws

@@ -6,7 +6,7 @@ domain:                       # each coordinate's range; t is time
   x: [0, 0.5]                 # metres
 
 fields:                       # unknown functions, and their arguments
-  T: [t, x]
+  temp: [t, x]
 
 constants:                    # known numbers
   air: 20
@@ -16,16 +16,16 @@ parameters:                   # unknown numbers, and their priors
   diffusivity: lognormal(log(1e-4), 1)
   start: normal(50, 30)
 
-equations:                    # T_xx is short for diff(T, x, 2)
-  - T_t = diffusivity*T_xx
+equations:                    # temp_xx is short for diff(temp, x, 2)
+  - temp_t = diffusivity*temp_xx
 
 conditions:                   # leave out any that you do not know
   - at: t = 0
-    holds: T = air + start*sin(pi*x/length)
+    holds: temp = air + start*sin(pi*x/length)
   - at: boundary
-    holds: T = air
+    holds: temp = air
 
 observations:
   - file: data.csv            # has a column for each coordinate
-    column: T
+    column: temp
     # sigma: 0.5              # the noise's sd; inferred when left out

@@ -1,0 +1,1 @@
+"""Sampling networks with Gaussian weights, most of which can be integrated out."""

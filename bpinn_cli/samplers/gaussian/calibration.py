@@ -1,0 +1,193 @@
+"""The calibrated model's free choices: the physics' weight, and the prior's scales."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from bpinn_cli.model.gaussian import GaussianPosterior, Model
+from bpinn_cli.model.gaussian_prior import FieldModel
+from bpinn_cli.model.terms import Rule, Values, relation_term
+from bpinn_cli.problem.schema import Relation
+from bpinn_cli.samplers.gaussian.mode import Answer, Linearisation, find_mode, with_noise
+from bpinn_cli.settings import Settings
+from bpinn_cli.workers import each
+
+SOFT_STAGES = (1e-6, 1e-4, 1e-2, 1.0)
+STIFF = 100.0
+STIFFEST = 1e9
+SETTLED = 0.1
+"""The shift, in sd, below which a change to the model is taken not to matter."""
+LARGEST_AMPLITUDE = 1e4
+SCALE_STEP = 2**0.5
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A model at its mode. `stiffness` is lambda in units of the measurements' total precision.
+
+    `shift` is how far the answer moved when the stiffness was last raised. For
+    the rest, see `Linearisation`.
+    """
+
+    model: Model
+    answer: Answer
+    stiffness: float
+    log_evidence: float
+    strain: float
+    shift: float = math.inf
+
+    @classmethod
+    def of(cls, point: Linearisation, stiffness: float) -> "Fit":
+        model = with_noise(point)
+        return cls(model, point.answer, stiffness, point.log_evidence, point.strain)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    posterior: GaussianPosterior
+    settings: Settings
+
+    def precision(self, model: Model) -> float:
+        """n / sigma^2 in units of the measurements' spread, summed over the observations."""
+        posterior, total = self.posterior, 1.0
+        sigmas = posterior.numbers(model.standard[None]).sigmas
+        for observation, sigma in zip(posterior.problem.observations, sigmas, strict=True):
+            total += len(observation.data.values) * (observation.spread / float(sigma)) ** 2
+        return total
+
+    def _sensitivity(self, model: Model, relation: Relation, rule: Rule) -> float:
+        """A relation's mean square change when each field changes smoothly by its own scale."""
+        posterior, forms = self.posterior, {field.form.name: field.form for field in model.fields}
+        term = relation_term(posterior.problem, relation, *rule).to(posterior.device)
+        numbers = posterior.numbers(model.standard[None])
+        tangent = term.tangent(model.values(term.points, term.operator.jets) | numbers.values)
+        squares = torch.zeros_like(tangent.value)
+        for jet, slope in tangent.by_jet.items():
+            squares += (slope * forms[jet.field].unit(jet)) ** 2
+        mean = float(squares[0, : len(rule[1])] @ rule[1].to(squares))
+        return mean if 0 < mean < math.inf else 1.0
+
+    def stiffened(self, model: Model, stiffness: float) -> Model:
+        """Weigh each relation as `stiffness` times the measurements, whatever its units."""
+        weight, physics = stiffness * self.precision(model), self.settings.physics
+        strengths = (
+            weight * physics.share(relation.is_condition) / self._sensitivity(model, relation, rule)
+            for relation, rule in zip(self.posterior.problem.relations, model.rules, strict=True)
+        )
+        return replace(model, strengths=tuple(strengths))
+
+    def _amplified(self, point: Linearisation, model: Model) -> tuple[FieldModel, ...]:
+        if self.settings.prior.output_scale or model.fields[0].is_learned:
+            return model.fields
+        amplitudes = (min(a, LARGEST_AMPLITUDE) if a > 0 else 1.0 for a in point.amplitudes)
+        return tuple(f.with_amplitude(a) for f, a in zip(model.fields, amplitudes, strict=True))
+
+    def fit(
+        self,
+        model: Model,
+        stiffness: float,
+        around: Sequence[Values] = (),
+        rounds: int = 5,
+        tune: bool = True,
+        steps: int = 30,
+    ) -> Fit:
+        """Alternate between the mode and the noise levels (and, with `tune`, the amplitudes)."""
+        for _ in range(rounds):
+            model = model if around else self.stiffened(model, stiffness)
+            point = find_mode(self.posterior.system(model), around, steps)
+            fit, around = Fit.of(point, stiffness), ()
+            fields = self._amplified(point, fit.model) if tune else fit.model.fields
+            moved = (fit.model.standard - model.standard)[self.posterior.count :].abs()
+            if (moved < 0.3 * point.noise[1]).all() and _alike(fields, model.fields, 1.2):
+                break
+            model = replace(fit.model, fields=fields)
+        return fit
+
+    def continuation(self, model: Model) -> Fit:
+        """Let the data shape the fields first, and bring the physics in by stages.
+
+        This avoids most of the local optima that solving the equation at each guess would meet.
+        """
+        normalisation, model = model.normalisation, replace(model, normalisation="determinant")
+        for stage, stiffness in enumerate(SOFT_STAGES):
+            model = self.fit(model, stiffness, rounds=2).model
+            if stage % 2 == 0:
+                model = self.tune_inputs(model)
+        return self.fit(replace(model, normalisation=normalisation), STIFF, rounds=2)
+
+    def tune_inputs(self, model: Model) -> Model:
+        """Choose each field's input scales by evidence, linearised around the present fields."""
+        if self.settings.prior.input_scale:
+            return model
+        system = self.posterior.system(model)
+        around = system.values(model.free[None])
+
+        def trial(fields: tuple[FieldModel, ...]) -> Linearisation:
+            for _ in range(3):
+                point = Linearisation(
+                    system.with_fields(fields), 0 * model.free, model.standard, around
+                )
+                fields, before = self._amplified(point, point.system.model), fields
+                if _alike(fields, before, 1.4):
+                    break
+            return point
+
+        best = trial(model.fields)
+        for group in _scale_groups(model.fields):
+            factors = [
+                SCALE_STEP**power for power in ((-1, 1, -2, 2) if len(group) > 1 else (-1, 1))
+            ]
+            for _ in range(12):
+                fields = self._amplified(best, best.system.model)
+                points = each(trial, [_stretched(fields, group, factor) for factor in factors])
+                winner = max(range(len(points)), key=lambda k: points[k].log_evidence)
+                if not points[winner].log_evidence > best.log_evidence + 0.3:
+                    break
+                best, factors = (
+                    points[winner],
+                    [SCALE_STEP ** math.copysign(1, factors[winner] - 1)],
+                )
+        return best.system.model.at(*best.moved()) if math.isfinite(best.log_evidence) else model
+
+    def settle(self, fit: Fit) -> Fit:
+        """Raise the stiffness until the answer stops moving, unless the user has fixed lambda."""
+        weight = self.settings.physics.weight
+        if not fit.model.rules:
+            return replace(fit, shift=0.0)
+        if weight != "auto":
+            return replace(self.fit(fit.model, weight / self.precision(fit.model)), shift=0.0)
+        while fit.shift > SETTLED and fit.stiffness < STIFFEST:
+            stiffer = self.fit(fit.model, 10 * fit.stiffness, tune=False)
+            shift = fit.answer.shift(stiffer.answer)
+            # Once the basis cannot follow the physics, more weight only moves the answer more.
+            if shift > fit.shift and stiffer.strain > 10:
+                break
+            fit = replace(stiffer, shift=shift)
+        return fit
+
+
+def _alike(fields: Sequence[FieldModel], others: Sequence[FieldModel], within: float) -> bool:
+    ratios = (a.amplitude / b.amplitude for a, b in zip(fields, others, strict=True))
+    return all(1 / within < ratio < within for ratio in ratios)
+
+
+def _scale_groups(fields: Sequence[FieldModel]) -> list[frozenset[tuple[int, str]]]:
+    """The (field, coordinate) scales that move together: all, each field's, each coordinate's."""
+    scales = [(index, x) for index, field in enumerate(fields) for x in field.form.arguments]
+    groups = [scales, *([s for s in scales if s[0] == index] for index in range(len(fields)))]
+    coordinates = dict.fromkeys(x for _, x in scales)
+    if len(coordinates) <= 3:
+        groups += [[s for s in scales if s[1] == x] for x in coordinates]
+    return list(dict.fromkeys(map(frozenset, groups)))
+
+
+def _stretched(
+    fields: tuple[FieldModel, ...], group: frozenset[tuple[int, str]], factor: float
+) -> tuple[FieldModel, ...]:
+    def scales(index: int, field: FieldModel) -> tuple[float, ...]:
+        own = zip(field.form.arguments, field.input_scale, strict=True)
+        return tuple(scale * factor if (index, x) in group else scale for x, scale in own)
+
+    return tuple(replace(f, input_scale=scales(index, f)) for index, f in enumerate(fields))

@@ -1,0 +1,175 @@
+"""The free weights given the hidden weights and the unknown numbers, and their marginal density."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from bpinn_cli.model.gaussian import Numbers, System, log_determinant, triangle
+from bpinn_cli.samplers.gaussian.calibration import Fit
+from bpinn_cli.samplers.gaussian.mode import Linearisation
+from bpinn_cli.workers import pieces
+
+Solver = Callable[[Tensor], Tensor]
+
+NEAR = 0.03
+"""A step that changes the fields by less than this, in their own scales, ends the approach."""
+TOLERANCE = 0.02
+CHORD_STEPS = 8
+IN_CACHE = 300_000
+"""A batch holds about this many Jacobian entries."""
+
+
+class Conditional:
+    """`guides` are the optima. Their fields say where to start a nonlinear solve."""
+
+    def __init__(self, system: System, guides: list[Fit]) -> None:
+        self.system, self.guides = system, guides
+        self.starts: list[Linearisation] = []
+        for guide in () if system.posterior.is_linear else guides:
+            model = guide.model
+            if model.fields[0].is_learned:
+                self.starts.append(Linearisation(system, model.free, model.standard))
+            else:
+                around = [model.values(term.points, term.operator.jets) for term in system.terms]
+                self.starts.append(
+                    Linearisation(system, 0 * system.model.free, model.standard, around)
+                )
+
+    def draw(self, standard: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """For (B, unknowns) z and (B, M) standard normal noise: c, and the log density of z.
+
+        For a linear problem both are exact. Otherwise c is a proposal, and the density is its
+        importance weight, whose mean is exact. A proposal that fails has weight zero.
+        """
+        system = self.system
+        solve = self._linear if system.posterior.is_linear else self._nonlinear
+
+        def some(part: slice) -> tuple[Tensor, Tensor]:
+            numbers = system.posterior.numbers(standard[part])
+            free, log_density = solve(standard[part], numbers, noise[part])
+            return free, log_density - system.remainder(standard[part], numbers)
+
+        # With no unknown number, one factorisation of a linear problem serves every draw.
+        is_shared = system.posterior.is_linear and not standard.shape[1]
+        batch = len(noise) if is_shared else IN_CACHE // (system.size * system.height)
+        parts = [some(part) for part in pieces(len(noise), batch)]
+        free, log_density = (torch.cat(part) for part in zip(*parts, strict=True))
+        return free, log_density.nan_to_num(-math.inf, -math.inf, -math.inf)
+
+    def _linear(self, standard: Tensor, numbers: Numbers, noise: Tensor) -> tuple[Tensor, Tensor]:
+        system, size = self.system, self.system.size
+        physics, rest = system.rows(noise.new_zeros(1, size), numbers)
+        kept, log_volume = system.normalised(triangle(physics))
+        factor = triangle(torch.cat([kept.mT, rest], -1))
+        free = _solve(factor[:, :size, :size], noise - factor[:, :size, -1])
+        return free, log_volume - factor[:, -1, -1].square() / 2 - log_determinant(factor, size)
+
+    def predicted(self, standard: Tensor) -> Tensor:
+        """c's mean at each z, to first order around the nearest optimum."""
+        size, count, guesses = self.system.size, self.system.posterior.count, []
+        for start in self.starts:
+            change = (standard - start.standard)[:, :count]
+            pull = start.pull[:size] + change @ start.factor[:size, size:].T
+            guesses.append(start.free - _solve(start.factor[None, :size, :size], pull))
+        distances = torch.stack(
+            [guide.answer.whiten(standard).norm(dim=1) for guide in self.guides]
+        )
+        return torch.stack(guesses)[distances.argmin(0), torch.arange(len(standard))]
+
+    def _explained(self, physics: Tensor) -> Tensor:
+        """The rows, with only that part of each column that the states can make up for."""
+        system = self.system
+        if system.model.normalisation != "full" or system.state_size in (0, system.size):
+            return physics
+        basis: Tensor = torch.linalg.qr(physics[:, : system.state_size].mT).Q
+        return physics @ basis @ basis.mT
+
+    def _approach(self, standard: Tensor, numbers: Numbers) -> "_Frame":
+        """Gauss-Newton steps towards the mode. Any point near it will do."""
+        system, size = self.system, self.system.size
+        free = self.predicted(standard)
+        for _ in range(6):
+            physics, rest = system.rows(free, numbers)
+            rows = torch.cat([self._explained(physics), rest], -1)
+            factor = triangle(rows)
+            upper = factor[:, :size, :size]
+            step = _solve(upper, -factor[:, :size, -1])
+            free = free + step
+            if not (system.field_change(step) > NEAR).any():
+                break
+        return _Frame(
+            free, upper, torch.linalg.solve_triangular(upper.mT, rows[:, :size], upper=False)
+        )
+
+    def _chord(
+        self, frame: "_Frame", numbers: Numbers, free: Tensor, noise: Tensor, solve: Solver
+    ) -> Tensor:
+        """Newton's method for Q'r(c) = noise, with a Jacobian that is not renewed."""
+        for _ in range(CHORD_STEPS):
+            error = (self.system.residual(free, numbers)[:, None] @ frame.basis.mT)[:, 0] - noise
+            if not (error.norm(dim=1) > TOLERANCE).any():
+                break
+            free = free - solve(error)
+        return free
+
+    def _nonlinear(
+        self, standard: Tensor, numbers: Numbers, noise: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Randomise-then-optimise: solve Q'r(c) = noise, with Q from the Jacobian near the mode.
+
+        A Gaussian draw would leave the thin curved sheet on which the physics holds. This stays
+        on it, and has density N(noise) |det Q'J(c)|.
+        """
+        system, size = self.system, self.system.size
+        frame = self._approach(standard, numbers)
+        solve: Solver = partial(_solve, frame.upper)
+        free = frame.centre + solve(noise)
+        for _ in range(4):
+            free = self._chord(frame, numbers, free, noise, solve)
+            physics, rest = system.rows(free, numbers)
+            projected = frame.basis @ torch.cat([physics, rest], -1).mT
+            packed, pivots, _ = torch.linalg.lu_factor_ex(projected[..., :size])
+            solve = partial(_lu_solve, packed, pivots)
+            distance = (projected[..., -1] - noise).norm(dim=1)
+            if not ((distance > TOLERANCE) & (distance < 1e12)).any():
+                break
+        log_proposal = log_determinant(packed, size) - projected[..., -1].square().sum(1) / 2
+        kept, log_volume = system.normalised(triangle(physics))
+        log_target = log_volume - (kept[..., -1].square().sum(1) + rest[:, -1].square().sum(1)) / 2
+        return free, torch.where(distance <= 5 * TOLERANCE, log_target - log_proposal, -math.inf)
+
+    def bending(self, standard: Tensor, noise: Tensor) -> Tensor:
+        """At one z, how far each Gaussian draw of c must move to lie on that sheet."""
+        if self.system.posterior.is_linear:
+            return torch.zeros_like(noise)
+        numbers = self.system.posterior.numbers(standard[None])
+        frame = self._approach(standard[None], numbers)
+        solve = partial(_solve, frame.upper)
+        gaussian = frame.centre + solve(noise)
+        return self._chord(frame, numbers, gaussian, noise, solve) - gaussian
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """A point near the mode, and the factors R and Q' of the Jacobian beside it."""
+
+    centre: Tensor
+    upper: Tensor
+    basis: Tensor
+
+
+def _lu_solve(packed: Tensor, pivots: Tensor, vectors: Tensor) -> Tensor:
+    solution: Tensor = torch.linalg.lu_solve(packed, pivots, vectors[..., None])
+    return solution[..., 0]
+
+
+def _solve(upper: Tensor, vectors: Tensor) -> Tensor:
+    """Each of the (B, M) vectors against its own (B, M, M) triangle, or all against one."""
+    shared = len(upper) == 1
+    right = vectors.T[None] if shared else vectors[..., None]
+    solution: Tensor = torch.linalg.solve_triangular(upper, right, upper=True)
+    return solution[0].T if shared else solution[..., 0]

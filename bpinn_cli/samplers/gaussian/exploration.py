@@ -1,0 +1,55 @@
+"""A search for other optima of the parameters, from starts spread over their prior."""
+
+from dataclasses import replace
+
+import torch
+
+from bpinn_cli.model.gaussian import System
+from bpinn_cli.samplers.base import Random
+from bpinn_cli.samplers.gaussian.calibration import Calibration, Fit
+from bpinn_cli.samplers.gaussian.mode import find_mode
+from bpinn_cli.workers import each
+
+NEGLIGIBLE = 8.0
+"""An optimum this many nats below the best has no weight worth sampling."""
+APART = 4.0
+
+
+def optima(calibration: Calibration, fit: Fit, starts: int, random: Random) -> list[Fit]:
+    """The distinct optima that matter, best first. `fit` is among them unless it is outdone."""
+    posterior, model = calibration.posterior, fit.model
+    if not posterior.count:
+        return [fit]
+    system = posterior.system(model)
+    engine = torch.quasirandom.SobolEngine(posterior.count, True, int(random.numpy.integers(2**31)))
+    guesses = torch.special.ndtri(0.02 + 0.96 * engine.draw(8, dtype=torch.float64))[:starts]
+    guesses = torch.cat([guesses.to(model.standard), _twins(system)])
+
+    def descend(guess: torch.Tensor) -> Fit | None:
+        standard = torch.cat([guess, model.standard[posterior.count :]])
+        point = find_mode(system, steps=16, start=standard)
+        is_new = point.promise < 0.5 and _is_apart(fit, point.moved()[1])
+        return Fit.of(point, fit.stiffness) if is_new else None
+
+    found = [fit]
+    others = (other for other in each(descend, guesses) if other)
+    for other in sorted(others, key=lambda other: -other.log_evidence):
+        if all(_is_apart(known, other.model.standard) for known in found):
+            found.append(replace(other, shift=fit.shift))
+    found.sort(key=lambda other: -other.log_evidence)
+    return [other for other in found if other.log_evidence >= found[0].log_evidence - NEGLIGIBLE]
+
+
+def _twins(system: System) -> torch.Tensor:
+    """The optimum with one parameter mirrored, where that fits as well, as when it is squared."""
+    model, count = system.model, system.posterior.count
+    signs = 1 - 2 * torch.eye(count + 1, len(model.standard)).to(model.standard)
+    signs[count] = 1
+    mirrored = signs * model.standard
+    free = model.free.expand(count + 1, -1)
+    energy = system.residual(free, system.posterior.numbers(mirrored)).square().sum(1) / 2
+    return mirrored[:count, :count][energy[:count] < energy[count] + 100]
+
+
+def _is_apart(fit: Fit, standard: torch.Tensor) -> bool:
+    return bool(fit.answer.whiten(standard[None]).norm() > APART)

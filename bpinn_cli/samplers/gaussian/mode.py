@@ -1,0 +1,231 @@
+"""The posterior's mode in a fixed basis, and the Gaussian around it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from bpinn_cli.model.gaussian import Model, System, log_determinant, triangle
+from bpinn_cli.model.terms import Values
+from bpinn_cli.problem.priors import Prior
+
+CONVERGED = 1e-3
+"""A Gauss-Newton step that promises fewer nats than this is not taken."""
+LONGEST_STEP = 1.5
+"""In prior sd of any parameter."""
+
+
+class Linearisation:
+    """The Gaussian in (c, parameters) that one linearisation gives, with sigma held fixed."""
+
+    def __init__(
+        self, system: System, free: Tensor, standard: Tensor, around: Sequence[Values] = ()
+    ) -> None:
+        self.system, self.free, self.standard = system, free, standard
+        size, count = system.size, system.posterior.count
+        self.numbers = system.posterior.numbers(standard[None])
+        physics, self.data = system.rows(free[None], self.numbers, joint=True, around=around)
+        self.prior = triangle(physics)[0]
+        kept, self.log_volume = system.normalised(self.prior)
+        on_parameters = torch.cat([free.new_zeros(count, size), torch.eye(count).to(free)], 1)
+        on_parameters = torch.cat([on_parameters, standard[:count, None]], 1)
+        factor = triangle(torch.cat([kept.T, on_parameters.T, self.data[0]], 1)[None])[0]
+        self.factor, self.pull = factor[:-1, :-1], factor[:-1, -1]
+        self.energy = float(factor[:, -1].square().sum().nan_to_num(math.inf)) / 2
+        self.promise = float(self.pull.square().sum().nan_to_num(math.inf)) / 2
+
+    @cached_property
+    def step(self) -> Tensor:
+        step: Tensor = -torch.linalg.solve_triangular(self.factor, self.pull[:, None], upper=True)
+        return step[:, 0]
+
+    def moved(self, share: float = 1.0) -> tuple[Tensor, Tensor]:
+        """c and z after this share of the step."""
+        size, standard = self.system.size, self.standard.clone()
+        standard[: len(self.step) - size] += share * self.step[size:]
+        return self.free + share * self.step[:size], standard
+
+    @property
+    def model(self) -> Model:
+        return self.system.model.at(self.free, self.standard)
+
+    @cached_property
+    def root(self) -> Tensor:
+        """A square root of the covariance of (c, parameters)."""
+        return _inverse(self.factor)
+
+    @cached_property
+    def noise(self) -> tuple[Tensor, Tensor]:
+        """The mean and sd of each inferred sigma, on its standard scale, given the rest."""
+        problem, moments = self.system.posterior.problem, []
+        counts = [len(term.target) for term in self.system.data]
+        blocks = self.data[0, :, -sum(counts) :].split(counts, 1)
+        for observation, term, rows, sigma in zip(
+            problem.observations, self.system.data, blocks, self.numbers.sigmas, strict=True
+        ):
+            if not isinstance(observation.sigma, float):
+                residual = rows[-1] + self.step @ rows[:-1]
+                squares = float(residual.square().sum() * sigma.squeeze() ** 2) + term.rest
+                freedom = len(observation.data.values) - float(
+                    (self.root.T @ rows[:-1]).square().sum()
+                )
+                moments.append(noise_moments(observation.sigma_prior, squares, freedom))
+        mean, sd = self.free.new_tensor(moments).reshape(-1, 2).T
+        return mean, sd
+
+    @cached_property
+    def amplitudes(self) -> list[float]:
+        """For each field, MacKay's update of the output layer's prior sd.
+
+        Only directions that the data fix, and the physics does not, count as evidence. So where
+        the physics fixes the field, the prior grows until the whole field costs about one nat.
+        """
+        model, size = self.system.model, self.system.size
+        states = self.system.state_size
+        informed = 1 - self.root[:size, :size].square().sum(1)
+        # A state is judged with the coefficients held, as the parameters are.
+        informed[:states] = _inverse(self.prior[:states, :states]).square().sum(1)
+        informed[:states] -= self.root[:states, :states].square().sum(1)
+        free = self.moved()[0]
+        return [
+            math.sqrt(
+                (field.amplitude**2 * float(free[block].square().sum()) + 1)
+                / (max(float(informed[block].sum()), 0) + 1)
+            )
+            for field, block in zip(model.fields, model.blocks, strict=True)
+        ]
+
+    @cached_property
+    def log_evidence(self) -> float:
+        """Of the data, less the physics' own least misfit, so that failing to resolve it counts."""
+        system = self.system
+        held = self.standard.clone()
+        held[: system.posterior.count] = 0
+        misfit = self.energy - self.promise + float(system.remainder(held[None], self.numbers))
+        if system.model.normalisation == "full":
+            misfit += float(self._rows_after_step[system.state_size :].square().sum()) / 2
+        volume = log_determinant(self.factor, len(self.factor)) - self.log_volume
+        wide = sum(math.log(f.amplitude) + f.amplitude**-2 / 2 for f in system.model.fields)
+        evidence = -misfit - float(volume) - wide
+        return evidence if math.isfinite(evidence) else -math.inf
+
+    @property
+    def _rows_after_step(self) -> Tensor:
+        return self.prior[:, :-1] @ self.step + self.prior[:, -1]
+
+    @property
+    def strain(self) -> float:
+        """The physics' weighted sum of squares after the step."""
+        states = self.moved()[0][: self.system.state_size]
+        return max(float(self._rows_after_step.square().sum() - states.square().sum()), 0.0)
+
+    @cached_property
+    def answer(self) -> "Answer":
+        size, (free, standard) = self.system.size, self.moved()
+        count, (noise_mean, noise_sd) = self.system.posterior.count, self.noise
+        basis = self.system.probe_basis
+        return Answer(
+            torch.cat([standard[:count], noise_mean]),
+            torch.block_diag(self.root[size:, size:], noise_sd.diag()),
+            torch.cat(list(basis.values(free[None]).values())),
+            torch.stack([(self.root[b].T @ m).norm(dim=0) for b, _, m in basis.parts.values()]),
+        )
+
+
+@dataclass(frozen=True)
+class Answer:
+    """z's mean and a square root of its covariance, and the (fields, probes) means and sds."""
+
+    mean: Tensor
+    root: Tensor
+    probe_mean: Tensor
+    probe_sd: Tensor
+
+    @property
+    def sd(self) -> Tensor:
+        sd: Tensor = self.root.norm(dim=1)
+        return sd
+
+    def shift(self, other: "Answer", on_fields: float = 1.0) -> float:
+        """How far the ends of one-sd intervals differ, in sd.
+
+        This is the most over the unknown numbers and over the fields, where a field counts by the
+        root mean square over its probes, times `on_fields`.
+        """
+        sd = torch.minimum(self.sd, other.sd)
+        numbers = ((self.mean - other.mean).abs() + (self.sd - other.sd).abs()) / sd
+        gap = torch.hypot(self.probe_mean - other.probe_mean, self.probe_sd - other.probe_sd)
+        fields = on_fields * self.in_probe_sd(gap)
+        return float(torch.cat([numbers, fields]).nan_to_num(math.inf).max())
+
+    def in_probe_sd(self, gap: Tensor) -> Tensor:
+        """For each field, the root mean square of a (fields, probes) difference, in sd."""
+        # Near a known boundary value, a probe's own sd is next to nothing.
+        floor = 0.5 * self.probe_sd.square().mean(1, keepdim=True).sqrt()
+        return (gap / torch.maximum(self.probe_sd, floor)).square().mean(1).sqrt()
+
+    def whiten(self, standard: Tensor) -> Tensor:
+        """(B, unknowns) values of z, in sd from the mean."""
+        white: Tensor = torch.linalg.solve_triangular(
+            self.root, (standard - self.mean).T, upper=True
+        )
+        return white.T
+
+
+def _inverse(upper: Tensor) -> Tensor:
+    inverse: Tensor = torch.linalg.solve_triangular(
+        upper, torch.eye(len(upper)).to(upper), upper=True
+    )
+    return inverse
+
+
+def noise_moments(prior: Prior, squares: float, freedom: float) -> tuple[float, float]:
+    """Of z under N(z) sigma^-freedom exp(-squares / (2 sigma^2)), on ever finer grids."""
+    mean, sd = 0.0, 1.0
+    for _ in range(4):
+        grid = mean + sd * torch.linspace(-8, 8, 257, dtype=torch.float64)
+        sigma = prior.value(grid)
+        energy = grid**2 / 2 + max(freedom, 0) * sigma.log() + squares / sigma**2 / 2
+        weights = (-energy).nan_to_num(-1e300).softmax(0)
+        mean = float(weights @ grid)
+        sd = max(float(weights @ (grid - mean) ** 2) ** 0.5, sd / 16)
+    return mean, sd
+
+
+def find_mode(
+    system: System, around: Sequence[Values] = (), steps: int = 30, start: Tensor | None = None
+) -> Linearisation:
+    """Gauss-Newton from the model's point, or from the solution linearised `around` some jets.
+
+    A stiff physics term makes the valley narrow and curved, so that a good step often goes uphill
+    and the next one repairs it. Steps are therefore shortened only after three without a new best.
+    """
+    free, standard = system.model.free, system.model.standard if start is None else start
+    if around:
+        free, standard = _limited(Linearisation(system, free, standard, around), 1.0)
+    best = current = Linearisation(system, free, standard)
+    share, strikes = 1.0, 0
+    for _ in range(steps):
+        if best.promise < CONVERGED or share < 1e-3:
+            break
+        current = Linearisation(system, *_limited(current, share if current is best else 1.0))
+        if current.energy < best.energy or current.promise < min(CONVERGED, best.promise):
+            best, share, strikes = current, min(1.0, 2 * share), 0
+        elif (strikes := strikes + 1) >= (3 if share == 1 else 2) or math.isinf(current.energy):
+            current, share, strikes = best, share / 4, 0
+    return best
+
+
+def _limited(point: Linearisation, share: float) -> tuple[Tensor, Tensor]:
+    longest = max(point.step[point.system.size :].abs().tolist(), default=0.0)
+    return point.moved(share * min(1.0, LONGEST_STEP / (longest or 1.0)))
+
+
+def with_noise(point: Linearisation) -> Model:
+    """The model after the step, with each inferred sigma at its mean."""
+    free, standard = point.moved() if point.promise < 1 else (point.free, point.standard)
+    standard = torch.cat([standard[: point.system.posterior.count], point.noise[0]])
+    return point.system.model.at(free, standard)

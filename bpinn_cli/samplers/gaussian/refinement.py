@@ -1,0 +1,106 @@
+"""Finer and finer models, until two in a row give the same answer."""
+
+import math
+from dataclasses import dataclass, replace
+
+from bpinn_cli.samplers.base import TOLERATED_SHIFT, Random
+from bpinn_cli.samplers.gaussian import learning
+from bpinn_cli.samplers.gaussian.calibration import SETTLED, Calibration, Fit
+from bpinn_cli.samplers.gaussian.features import first_fit, is_strained, retuned, wider_fit
+from bpinn_cli.samplers.gaussian.learning import Learner, learn, new_learner
+
+MOST_FEATURES = 1400
+"""Over all fields."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A model to sample, the finer one that it was checked against, and their distance in sd."""
+
+    fit: Fit
+    finer: Fit
+    shift: float
+
+    @classmethod
+    def of(cls, fit: Fit, finer: Fit) -> "Pair":
+        # Two models can agree because both fail to solve the equation in the same way.
+        unsolved = math.sqrt(finer.strain / finer.stiffness) / 100
+        return cls(fit, finer, max(fit.answer.shift(finer.answer), finer.shift, unsolved))
+
+    @property
+    def is_settled(self) -> bool:
+        """Well inside the tolerance for the unknown numbers, and inside it for the fields."""
+        numbers = self.fit.answer.shift(self.finer.answer, on_fields=0)
+        slack = 2 if self.fit.model.fields[0].is_learned else 1
+        return self.shift < TOLERATED_SHIFT and numbers < slack * SETTLED
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """The latest model with random features, the latest with learned ones, and the best pair."""
+
+    random: Fit | None = None
+    learner: Learner | None = None
+    learned: Fit | None = None
+    best: Pair | None = None
+    is_done: bool = False
+
+    @property
+    def stage(self) -> str:
+        if self.learner and self.learner.stage < len(learning.STAGES):
+            return f"learning features: stage {self.learner.stage + 1}"
+        return f"refining: {self.random.model.width} features" if self.random else "fitting"
+
+    def offered(self, pair: Pair) -> "Refinement":
+        if pair.is_settled or self.best is None or pair.shift < self.best.shift:
+            return replace(self, best=pair, is_done=pair.is_settled)
+        return self
+
+
+def refine(calibration: Calibration, state: Refinement, random: Random) -> Refinement:
+    """One more step. Random features come first, and learned ones when those look hopeless."""
+    if state.random is None:
+        return Refinement(first_fit(calibration, random))
+    fit, problem = state.random, calibration.posterior.problem
+    can_widen = state.best is None or 2 * len(fit.model.free) <= MOST_FEATURES
+    can_learn = problem.size <= learning.MOST_MEASUREMENTS and (
+        state.learner is None or state.learner.stage < len(learning.STAGES)
+    )
+    is_tolerable = state.best is not None and state.best.shift < TOLERATED_SHIFT
+    is_stuck = not (can_widen or is_tolerable) and (is_strained(fit) or fit.shift > TOLERATED_SHIFT)
+    if can_learn and (state.learner or is_stuck or _is_hopeless(state)):
+        learner, learned = learn(
+            calibration, state.learner or new_learner(calibration, random), random
+        )
+        before, state = state.learned, replace(state, learner=learner, learned=learned)
+        # The later network is the better one, and costs little more to sample.
+        return state.offered(Pair.of(learned, before)) if before and learned else state
+    if not can_widen or (state.learner and is_tolerable):
+        return replace(state, is_done=True)
+
+    wider = wider_fit(calibration, fit, random)
+    if fit.model.normalisation == "full" and _conditions_fix_parameters(fit, wider):
+        model = replace(fit.model, normalisation="determinant")
+        return Refinement(retuned(calibration, replace(fit, model=model)))
+    state = replace(state, random=wider).offered(Pair.of(fit, wider))
+    if state.is_done or is_strained(fit):
+        return state
+    return replace(state, random=retuned(calibration, wider))
+
+
+def _is_hopeless(state: Refinement) -> bool:
+    """Whether random features are still far from solving the equation after a fair try."""
+    assert state.random is not None
+    fit = state.random
+    tried = fit.model.width >= (128 if len(fit.model.fields[0].input_scale) == 2 else 384)
+    return state.best is not None and tried and (fit.shift > 1 or fit.strain > 10 * fit.stiffness)
+
+
+def _conditions_fix_parameters(fit: Fit, wider: Fit) -> bool:
+    """Whether there are more conditions than the fields alone can meet.
+
+    What they say about the parameters is then real, and must not be normalised away. A strain
+    that comes from too few features would have eased.
+    """
+    before, after = (each.strain / each.stiffness for each in (fit, wider))
+    return wider.strain > 3 and abs(after - before) < 0.03 * before

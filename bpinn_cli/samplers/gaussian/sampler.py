@@ -1,0 +1,317 @@
+"""The posterior with Gaussian weights: find a model that is fine enough, then sample it."""
+
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from bpinn_cli.model.fields import Ensemble
+from bpinn_cli.model.gaussian import System
+from bpinn_cli.samplers.base import TOLERATED_SHIFT, Budget, Draws, Outcome, Random, State, spread
+from bpinn_cli.samplers.gaussian.calibration import Calibration, Fit
+from bpinn_cli.samplers.gaussian.checks import shift_with_finer_model, shift_with_raw_data
+from bpinn_cli.samplers.gaussian.collapsed import Kernel, Path, Position
+from bpinn_cli.samplers.gaussian.conditional import Conditional
+from bpinn_cli.samplers.gaussian.exploration import optima
+from bpinn_cli.samplers.gaussian.features import retuned
+from bpinn_cli.samplers.gaussian.laplace import Laplace, approximate, free_weights
+from bpinn_cli.samplers.gaussian.mode import Linearisation
+from bpinn_cli.samplers.gaussian.proposal import Bend, Mixture, Tuning
+from bpinn_cli.samplers.gaussian.refinement import Pair, Refinement
+from bpinn_cli.workers import each, pieces
+
+# Work is counted in floating-point operations, so that budgets repeat on any machine.
+STEP_WORK = 4e10
+RUN_WORK = 4e12
+PRACTICAL = 1.5e9
+"""The most that an exact draw of a nonlinear problem may cost before Laplace is tried first."""
+TUNING_ROUNDS = 8
+EFFICIENT = 0.72
+MOST_RETRIES = 3
+KEPT_DRAWS = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaussianState(State):
+    refinement: Refinement = field(default_factory=Refinement)
+    retries: int = 0
+    guides: list[Fit] | None = None
+    laplace: Laplace | None = None
+    proposal: Mixture | None = None
+    tuning: Tuning | None = None
+    """Set while the proposal is being fitted."""
+    positions: list[Position] | None = None
+    rounds: int = 0
+    moves: int = 0
+    """The moves of z in a cycle. Zero until the warm-up ends."""
+    paths: list[Path] | None = None
+    shift: float = 0.0
+
+    @property
+    def pair(self) -> Pair:
+        assert self.refinement.best is not None
+        return self.refinement.best
+
+
+class GaussianSampler:
+    def __init__(
+        self, calibration: Calibration, refine: Callable[[Refinement, Random], Refinement]
+    ) -> None:
+        self.calibration, self.posterior, self.refine = calibration, calibration.posterior, refine
+        self.settings = calibration.settings
+
+    def start(self) -> GaussianState:
+        return GaussianState(stage="fitting")
+
+    def advance(self, state: GaussianState, random: Random) -> GaussianState:
+        if not state.refinement.is_done:
+            refinement = self.refine(state.refinement, random)
+            return replace(state, stage=refinement.stage, refinement=refinement)
+        system = self.posterior.system(state.pair.fit.model)
+        if state.guides is None:
+            return self._explore(state, system, random)
+        if state.proposal is None:
+            return self._approximate(state, system, random)
+        if state.tuning:
+            return self._tune(state, system, random)
+        return (self._sample if state.moves else self._warm_up)(state, system, random)
+
+    def _cost(self, system: System) -> float:
+        """Of one exact draw, with an allowance for the calls themselves."""
+        rows = system.height + system.size
+        return (2.0 * rows * system.size**2 + 1e7) * (1 if self.posterior.is_linear else 5)
+
+    def _budget(self, system: System) -> Budget:
+        settings = self.settings
+        affordable = RUN_WORK * settings.sampler.ess / 400 / (self._cost(system) * settings.chains)
+        most = settings.sampler.max_draws or int(
+            min(max(affordable, 64), 20 * settings.sampler.ess)
+        )
+        return Budget(settings.chains, settings.draws, most)
+
+    def _retry(self, state: GaussianState, fit: Fit) -> GaussianState:
+        """Refine again, from this fit."""
+        refinement, retries = Refinement(retuned(self.calibration, fit)), state.retries + 1
+        return GaussianState(
+            stage="refining", step=state.step, refinement=refinement, retries=retries
+        )
+
+    def _may_retry(self, state: GaussianState) -> bool:
+        has_room = state.refinement.learner is None and len(state.pair.finer.model.free) <= 700
+        return self.settings.model == "calibrated" and state.retries < MOST_RETRIES and has_room
+
+    def _explore(self, state: GaussianState, system: System, random: Random) -> GaussianState:
+        fit, cost = state.pair.fit, self._cost(system)
+        starts = 0 if fit.model.fields[0].is_learned else 8 if cost < PRACTICAL else 2
+        guides = optima(self.calibration, fit, starts, random)
+        if guides[0].log_evidence > fit.log_evidence + 3 and self._may_retry(state):
+            return self._retry(state, guides[0])
+        name = self.settings.sampler.name
+        is_cheap = cost < PRACTICAL or (self.posterior.is_linear and starts > 0)
+        state = replace(state, stage="approximating", guides=guides)
+        if name == "collapsed" or (name == "auto" and (is_cheap or len(guides) > 1)):
+            return _with_proposal(state, self.posterior.count)
+        return state
+
+    def _approximate(self, state: GaussianState, system: System, random: Random) -> GaussianState:
+        assert state.guides is not None
+        fit, settings = state.guides[0], self.settings
+        laplace = state.laplace or approximate(system, fit, random)
+        state = replace(state, laplace=laplace)
+        can_correct = settings.sampler.name == "auto" and self._budget(system).most > 150
+        if can_correct and not laplace.error < TOLERATED_SHIFT:
+            return _with_proposal(state, self.posterior.count)
+        budget = Budget(settings.chains, settings.draws, settings.sampler.max_draws or 8000)
+        count = budget.block(state, 1000)
+        point = Linearisation(system, fit.model.free, fit.model.standard)
+        standard = (
+            laplace.mean + random.normal(count * budget.chains, len(laplace.mean)) @ laplace.root.T
+        )
+        free = free_weights(point, standard, random.normal(len(standard), system.size))
+        probes = torch.stack(list(system.probe_basis.values(free).values()), 1)
+        if state.paths is None:
+            kept, flags = slice(KEPT_DRAWS), standard.new_zeros(1, 0)
+            hidden = [field.hidden[None] for field in system.model.fields]
+            path = Path(
+                hidden, standard[None, kept], free[None, kept], probes[None, kept], flags, flags
+            )
+            state = self._checked(replace(state, paths=[path]), system, standard[:12], free[:12])
+            if not state.refinement.is_done:
+                return state
+        chains = (budget.chains, count)
+        block = self._draws(standard.unflatten(0, chains), probes.unflatten(0, chains))
+        return replace(budget.extend(state, block), stage="sampling")
+
+    def _checked(
+        self, state: GaussianState, system: System, standard: Tensor, free: Tensor
+    ) -> GaussianState:
+        """With the resolution checked at these draws, or sent back to refine if that fails."""
+        assert state.guides is not None
+        pair, shift = state.pair, shift_with_raw_data(system, standard, free)
+        if self.settings.model == "calibrated" and not pair.fit.model.fields[0].is_learned:
+            finer = shift_with_finer_model(
+                self.posterior, pair.fit, pair.finer, state.guides, standard
+            )
+            shift = max(shift, finer)
+        if shift > TOLERATED_SHIFT and self._may_retry(state):
+            return self._retry(state, pair.finer)
+        return replace(state, shift=shift)
+
+    def _run(
+        self, state: GaussianState, kernel: Kernel, draws: int, random: Random
+    ) -> tuple[list[Position], list[Path]]:
+        def run(chain: int) -> tuple[Position, Path]:
+            stream = random.branch(chain)
+            position = state.positions[chain] if state.positions else kernel.start(stream)
+            return kernel.run(position, -(-draws // kernel.moves), not state.moves, stream)
+
+        positions, paths = zip(*each(run, range(self.settings.chains)), strict=True)
+        return list(positions), list(paths)
+
+    def _block(self, system: System) -> int:
+        """Draws a chain in one step."""
+        return 32 * min(
+            max(round(STEP_WORK / self._cost(system) / self.settings.chains / 32), 1), 16
+        )
+
+    def _tune(self, state: GaussianState, system: System, random: Random) -> GaussianState:
+        assert state.guides is not None and state.proposal is not None and state.tuning is not None
+        proposal, before = state.proposal, state.tuning
+        conditional = Conditional(system, state.guides)
+        count = min(32 * (1 + len(self.posterior.unknowns)), 8 * self._block(system))
+        points, noise = proposal.draw(count, random), random.normal(count, system.size)
+        parts = each(lambda part: conditional.draw(points[part], noise[part])[1], pieces(count, 32))
+        tuning = Tuning(
+            [*before.tried, proposal],
+            [*before.points, points],
+            [*before.log_targets, torch.cat(parts)],
+        )
+        if tuning.efficiency > EFFICIENT and not before.tried:
+            return replace(state, tuning=None)
+        is_last = (
+            tuning.efficiency > EFFICIENT - 0.03 * len(tuning.tried)
+            or len(tuning.tried) == TUNING_ROUNDS
+        )
+        return replace(state, proposal=tuning.refitted(), tuning=None if is_last else tuning)
+
+    def _warm_up(self, state: GaussianState, system: System, random: Random) -> GaussianState:
+        assert state.guides is not None and state.proposal is not None
+        kernel = Kernel(system, state.guides, state.proposal, 6)
+        positions, paths = self._run(state, kernel, 36 if self._block(system) < 256 else 72, random)
+        path, step = Path.join(paths), statistics.median(position.step for position in positions)
+        state = replace(state, positions=positions, rounds=state.rounds + 1)
+        if step < 0.6 and state.rounds < 3:
+            return state
+        state = replace(state, stage="sampling", moves=_moves_a_cycle(path, step))
+        given = kernel.given(positions[0].hidden)
+        standard = path.standard.flatten(0, 1)[spread(path.accepted.numel(), 12)]
+        free, log_density = given.draw(standard, random.normal(len(standard), system.size))
+        solved = log_density.isfinite()
+        return (
+            self._checked(state, given.system, standard[solved], free[solved])
+            if solved.sum() > 1
+            else replace(state, shift=math.inf)
+        )
+
+    def _sample(self, state: GaussianState, system: System, random: Random) -> GaussianState:
+        assert state.guides is not None and state.proposal is not None
+        budget = self._budget(system)
+        count = budget.block(state, self._block(system))
+        kernel = Kernel(system, state.guides, state.proposal, state.moves)
+        positions, paths = self._run(state, kernel, count, random)
+        standard, probes, accepted = (
+            torch.stack([getattr(path, name).flatten(0, 1)[:count] for path in paths])
+            for name in ("standard", "probes", "accepted")
+        )
+        block = replace(self._draws(standard, probes), stats={"accepted": accepted})
+        if state.paths:
+            paths = [Path.join(list(both)) for both in zip(state.paths, paths, strict=True)]
+        return budget.extend(replace(state, positions=positions, paths=paths), block)
+
+    def _draws(self, standard: Tensor, probes: Tensor) -> Draws:
+        problem = self.posterior.problem
+        fields = zip(self.posterior.fields, probes.unbind(2), strict=True)
+        return Draws(
+            standard, {f: own.exp() if f in problem.positive else own for f, own in fields}
+        )
+
+    def conclude(self, state: GaussianState) -> Outcome:
+        assert state.draws is not None and state.paths is not None and state.guides is not None
+        fit, path = state.pair.fit, Path.join(state.paths)
+        cycles = spread(len(path.free), min(max(KEPT_DRAWS // path.free.shape[1], 1), 128))
+        fields = []
+        for field, block, hidden in zip(
+            fit.model.fields, fit.model.blocks, path.hidden, strict=True
+        ):
+            parts = [
+                (field if field.is_learned else field.with_hidden(hidden[cycle])).ensemble(
+                    path.free[cycle, :, block]
+                )
+                for cycle in cycles.tolist()
+            ]
+            changes = torch.cat([part.changes for part in parts if part.changes is not None])
+            fields.append(
+                Ensemble(field.form, torch.cat([part.weights for part in parts]), changes)
+            )
+        shift = max(state.pair.shift, state.shift)
+        details = {
+            "sampler": "collapsed" if state.proposal else "laplace",
+            "features": "learned" if fit.model.fields[0].is_learned else "random",
+            "networks": {f.form.name: list(f.form.network.sizes[1:-1]) for f in fit.model.fields},
+            "shift_on_refining": shift,
+            "optima": len(state.guides),
+        }
+        if self.settings.model == "calibrated":
+            details["physics_weight"] = fit.stiffness * self.calibration.precision(fit.model)
+        if state.laplace and not state.proposal:
+            details["laplace_error"] = state.laplace.error
+        standard = path.standard[cycles].flatten(0, 1)
+        doubts = _doubts(state, shift, path)
+        return Outcome(state.draws, fields, standard, doubts, details, fit.answer.sd.cpu())
+
+
+def _with_proposal(state: GaussianState, parameters: int) -> GaussianState:
+    assert state.guides is not None
+    bends = [Bend.straight(fit.answer.mean, fit.answer.root, parameters) for fit in state.guides]
+    evidence = bends[0].mean.new_tensor([fit.log_evidence for fit in state.guides])
+    proposal = Mixture((evidence / 2).softmax(0), bends)
+    tuning = Tuning([], [], []) if len(bends[0].mean) else None
+    return replace(state, stage="warming up", proposal=proposal, tuning=tuning)
+
+
+def _moves_a_cycle(path: Path, step: float) -> int:
+    """Few where the hidden weights matter: where they move slowly, or move a probe by much."""
+    probes = path.probes.flatten(2)
+    between = probes.mean(1).var(0) / probes.flatten(0, 1).var(0)
+    excess = float(between.max() - between.median())
+    return 32 if step > 0.9 and excess < 0.12 else 8 if step > 0.5 and excess < 0.4 else 4
+
+
+def _doubts(state: GaussianState, shift: float, path: Path) -> list[tuple[str, str]]:
+    assert state.guides is not None
+    doubts = []
+    if not shift <= TOLERATED_SHIFT:
+        doubts.append((
+            "unresolved",
+            f"a finer network or finer points still move the answer by {shift:.2g} sd. The "
+            "solution may be too sharp, or the data too exact, for this network. Try a smaller "
+            "domain, smoother conditions, or a stated sigma that allows for errors in the data.",
+        ))  # fmt: skip
+    if state.proposal and (failed := float(path.failed.double().mean())) > 0.1:
+        doubts.append((
+            "unconverged",
+            f"the equation could not be solved at {failed:.0%} of the proposals, so part of the "
+            "posterior may be missing. Try narrower priors, or add conditions.",
+        ))  # fmt: skip
+    if state.laplace and not state.proposal:
+        error = state.laplace.error if len(state.guides) == 1 else math.inf
+        if not error < TOLERATED_SHIFT:
+            doubts.append((
+                "unconverged",
+                f"the Laplace approximation failed its check: it may be off by {error:.2g} sd. "
+                "Use sampler=collapsed, which is exact.",
+            ))  # fmt: skip
+    return doubts
