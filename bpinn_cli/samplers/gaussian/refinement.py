@@ -29,10 +29,10 @@ class Pair:
 
     @property
     def is_settled(self) -> bool:
-        """Well inside the tolerance for the unknown numbers, and inside it for the fields."""
+        """Inside the tolerance. Random features are cheap, so their numbers must be well inside."""
         numbers = self.fit.answer.shift(self.finer.answer, on_fields=0)
-        slack = 2 if self.fit.model.fields[0].is_learned else 1
-        return self.shift < TOLERATED_SHIFT and numbers < slack * SETTLED
+        is_learned = self.fit.model.fields[0].is_learned
+        return self.shift < TOLERATED_SHIFT and (is_learned or numbers < SETTLED)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -36,7 +36,7 @@ KEPT_DRAWS = 1024
 
 @dataclass(frozen=True, kw_only=True)
 class GaussianState(State):
-    refinement: Refinement = field(default_factory=Refinement)
+    refinement: Refinement
     retries: int = 0
     guides: list[Fit] | None = None
     laplace: Laplace | None = None
@@ -64,7 +64,7 @@ class GaussianSampler:
         self.settings = calibration.settings
 
     def start(self) -> GaussianState:
-        return GaussianState(stage="fitting")
+        return GaussianState(stage="fitting", refinement=Refinement())
 
     def advance(self, state: GaussianState, random: Random) -> GaussianState:
         if not state.refinement.is_done:
