@@ -27,7 +27,7 @@ SEEDS = (0, 1, 2)
 SIZES = (256, 1024, 4096, 16384)
 SMOOTHNESS = ((1, 2.5), (1, 3.0), (1, 4.0), (2, 3.0), (2, 4.0))
 TOLERANCE = 0.15
-CHAINS, SEARCHES, MAX_DRAWS = 2, 2, 600
+CHAINS, SEARCHES, MAX_DRAWS = 2, 1, 500
 """The one budget of every run here. The prior has its defaults, and no run is told beta."""
 
 

@@ -211,6 +211,11 @@ class Fitter:
         covariance: Tensor = torch.linalg.inv_ex(precision).inverse
         return covariance
 
+    def misfit(self, ridges: Ridges) -> Tensor:
+        """Half the sum of squares, a network at a time since there may be many rows."""
+        errors = (self.fitted(ridges[i : i + 1]) - self.rows.target for i in range(len(ridges)))
+        return (torch.stack([error.square().sum() for error in errors]) + self.rows.rest) / 2
+
     def fitted(self, ridges: Ridges) -> Tensor:
         """(B, N)."""
         parts = pieces(

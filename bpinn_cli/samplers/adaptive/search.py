@@ -5,6 +5,7 @@ temperature. Effort is counted in arithmetic, so a large network gets fewer and 
 """
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -42,9 +43,13 @@ KINDS = (
 """The changes that make a child, each as likely as any other. Pruning follows a short fit."""
 
 
+def _first(ridges: Ridges, count: int) -> Ridges:
+    return ridges[ridges.scores.argsort(stable=True)[:count]].compact()
+
+
 def distinct(fitter: Fitter, ridges: Ridges, count: int) -> Ridges:
     """The best of each of the best `count` basins, in order."""
-    ridges = ridges[ridges.scores.argsort(stable=True)[: 8 * count]].compact()
+    ridges = _first(ridges, 8 * count)
     fitted, weights = fitter.fitted(ridges), (ridges.directions != 0).sum((1, 2))
     same = (torch.cdist(fitted, fitted).square() < SAME_FIT) & (weights == weights[:, None])
     return ridges[~same.tril(-1).any(1)][:count].compact()
@@ -98,8 +103,12 @@ class Search:
         return self._polish(Ridges.join([best, known[:kept]]) if known else best)
 
     def _polish(self, ridges: Ridges) -> Ridges:
+        """Refit on a finer grid. Scores take the raw data's misfit, so that any two compare."""
         fitter = self.fitter(ridges, FINE)
-        return distinct(fitter, fitter.fit(ridges, STEPS), FINALISTS)
+        best = distinct(fitter, fitter.fit(ridges, STEPS), FINALISTS)
+        raw = sum(Fitter(rows, self.prior).misfit(best) for rows in self.measured)
+        scores = best.scores + raw - fitter.misfit(best)
+        return replace(best, scores=scores)[scores.argsort(stable=True)]
 
     def _grow(self, random: Random) -> Ridges:
         """The best networks on paths that add ridges by the handful, and then take them away."""
@@ -107,28 +116,31 @@ class Search:
         directions = like.new_zeros(8, 2, self.prior.inputs + 1)
         directions[:, 0, -1] = 1
         current = Ridges(directions, like.new_zeros(8, 2), like.new_zeros(8))
-        passed = [self.fitter(current).fit(current, 0)]
+        fitter = self.fitter(current)
+        best = fitter.fit(current, 0)
         for growing in (True, False):
-            best, failures = math.inf, 0
+            record, failures = math.inf, 0
             while failures < 2:
                 size = int(current.sizes.max())
                 if size >= MOST_RIDGES if growing else size == 0:
                     break
-                count = self.affordable(current, GENERATION_WORK / 2)
-                current = current[current.scores.argsort(stable=True)[:count]]
-                fitter = self.fitter(current)
+                current = _first(current, self.affordable(current, GENERATION_WORK / 2))
                 if growing:
                     counts = torch.full_like(current.sizes, 2 + size // 3)
                     current = mutations.add(fitter, current, counts, random)
+                    # Any network scores better on a finer grid, so old scores no longer compare.
+                    if (finer := self.fitter(current)) is not fitter:
+                        fitter, kept = finer, self.affordable(current, GENERATION_WORK)
+                        best = fitter.fit(_first(best, kept), 2)
+                    record = float(best.scores.min())
                 else:
                     counts = torch.full_like(current.sizes, 1 + size // 12)
                     current = mutations.remove(fitter, current, counts, 0.1, random)
-                current = self.fitter(current).fit(current, STEPS)
-                passed.append(current)
+                current = fitter.fit(current, STEPS)
+                best = _first(Ridges.join([best, current]), 16)
                 score = float(current.scores.min())
-                best, failures = min(best, score), 0 if score < best else failures + 1
-        everything = Ridges.join(passed)
-        return everything[everything.scores.argsort(stable=True)[:16]].compact()
+                record, failures = min(record, score), 0 if score < record else failures + 1
+        return best
 
     def _hop(
         self, fitter: Fitter, parents: Ridges, temperature: float, random: Random
