@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo lint test bench
+.PHONY: install demo lint test
 
 install: .venv/installed
 

@@ -56,6 +56,13 @@ class Prior:
         """The parameter that has the same quantile as the standard normal variable."""
         return self.value_and_slope(standard)[0]
 
+    def standard(self, value: Tensor) -> Tensor:
+        """The inverse of `value`, by bisection. What lies beyond 8 sd, or out of bounds, gets 8."""
+        guess = torch.zeros_like(value)
+        for halving in range(50):
+            guess = guess + torch.sign(value - self.value(guess)) * 2.0 ** (2 - halving)
+        return guess
+
     def value_and_slope(self, standard: Tensor) -> tuple[Tensor, Tensor]:
         base, slope = self._base(standard)
         value = self.location + self.scale * base

@@ -123,7 +123,7 @@ class Random:
         return Random(*self.key, index, device=self.device)
 
     def tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self.device)
+        return torch.tensor(values, device=self.device)
 
     def normal(self, *shape: int) -> Tensor:
         return self.tensor(self.numpy.standard_normal(shape))

@@ -68,7 +68,7 @@ class SgldSampler:
     def start(self) -> SgldState:
         return SgldState(stage="fitting", particles=[], kept=[])
 
-    def _minibatch(self, random: Random) -> list[Term]:
+    def minibatch(self, random: Random) -> list[Term]:
         size = self.options.batch_size
         return [
             term.subset(random.integers(len(term.points), size)).scaled(
@@ -129,7 +129,7 @@ class SgldSampler:
         return float(direction.norm()) + 1
 
     def iterate(self, particle: Particle, random: Random) -> Particle:
-        terms, count, step = self._minibatch(random), len(particle.weights), particle.step_size
+        terms, count, step = self.minibatch(random), len(particle.weights), particle.step_size
         weights, on, standard = particle.weights, particle.on.clone(), particle.standard
         drift = self.gradient(terms, weights * on, standard) - weights
         noise = random.normal(count)

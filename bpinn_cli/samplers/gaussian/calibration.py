@@ -8,8 +8,8 @@ import torch
 
 from bpinn_cli.model.gaussian import GaussianPosterior, Model
 from bpinn_cli.model.gaussian_prior import FieldModel
-from bpinn_cli.model.terms import Rule, Values, relation_term
-from bpinn_cli.problem.schema import Relation
+from bpinn_cli.model.terms import Rule, Term, Values, relation_term
+from bpinn_cli.problem.schema import Observation, Relation
 from bpinn_cli.samplers.gaussian.mode import Answer, Linearisation, find_mode, with_noise
 from bpinn_cli.settings import Settings
 from bpinn_cli.workers import each
@@ -56,6 +56,21 @@ class Calibration:
         for observation, sigma in zip(posterior.problem.observations, sigmas, strict=True):
             total += len(observation.data.values) * (observation.spread / float(sigma)) ** 2
         return total
+
+    def explains_little(self, fit: Fit) -> bool:
+        """Whether the fields leave most of every observation's spread in its residuals."""
+        model, posterior = fit.model, self.posterior
+        parameters = posterior.numbers(model.standard[None]).values
+
+        def is_unexplained(observation: Observation, term: Term) -> bool:
+            values = model.values(term.points, term.operator.jets) | parameters
+            squares = float(term.residual(values).square().sum()) + term.rest
+            stated = observation.sigma if isinstance(observation.sigma, float) else 0.0
+            most = max(observation.spread**2 / 2, 2 * stated**2)
+            return squares / len(observation.data.values) > most
+
+        terms = posterior.data_terms(model.degree)
+        return all(map(is_unexplained, posterior.problem.observations, terms))
 
     def _sensitivity(self, model: Model, relation: Relation, rule: Rule) -> float:
         """A relation's mean square change when each field changes smoothly by its own scale."""
@@ -114,11 +129,15 @@ class Calibration:
         for stage, stiffness in enumerate(SOFT_STAGES):
             model = self.fit(model, stiffness, rounds=2).model
             if stage % 2 == 0:
-                model = self.tune_inputs(model)
+                model = self.tune_inputs(model, survey=stage == 0)
         return self.fit(replace(model, normalisation=normalisation), STIFF, rounds=2)
 
-    def tune_inputs(self, model: Model) -> Model:
-        """Choose each field's input scales by evidence, linearised around the present fields."""
+    def tune_inputs(self, model: Model, survey: bool = False) -> Model:
+        """Choose each field's input scales by evidence, linearised around the present fields.
+
+        A prior that is far too smooth takes a fast oscillation for noise, and small changes to it
+        gain nothing. `survey` tries much larger scales first.
+        """
         if self.settings.prior.input_scale:
             return model
         system = self.posterior.system(model)
@@ -135,7 +154,13 @@ class Calibration:
             return point
 
         best = trial(model.fields)
-        for group in _scale_groups(model.fields):
+        groups = _scale_groups(model.fields)
+        if survey:
+            octaves = range(1, 1 + 7 // max(len(field.input_scale) for field in model.fields))
+            fields = tuple(replace(f, amplitude=min(f.amplitude, 3.0)) for f in model.fields)
+            points = each(trial, [_stretched(fields, groups[0], 2**octave) for octave in octaves])
+            best = max([best, *points], key=lambda point: point.log_evidence)
+        for group in groups:
             factors = [
                 SCALE_STEP**power for power in ((-1, 1, -2, 2) if len(group) > 1 else (-1, 1))
             ]

@@ -18,6 +18,7 @@ from bpinn_cli.samplers.base import Random, independence_chain
 from bpinn_cli.samplers.gaussian.calibration import Fit
 from bpinn_cli.samplers.gaussian.conditional import Conditional
 from bpinn_cli.samplers.gaussian.proposal import Mixture
+from bpinn_cli.samplers.gaussian.swaps import can_swap, swapped
 
 
 @dataclass(frozen=True)
@@ -83,14 +84,18 @@ class Kernel:
     def _move_hidden(
         self, position: Position, conditional: Conditional, adapt: bool, random: Random
     ) -> tuple[Position, Conditional]:
-        step = position.step
-        fields = zip(self.system.model.fields, position.hidden, strict=True)
-        hidden = [_redrawn(field.form.network, own, step, random) for field, own in fields]
+        step, expected = position.step, 0.0
+        if can_swap(self.system):
+            layer, expected = swapped(self.system, position.hidden[0], position.standard, random)
+            hidden = [layer]
+        else:
+            fields = zip(self.system.model.fields, position.hidden, strict=True)
+            hidden = [_redrawn(field.form.network, own, step, random) for field, own in fields]
         offered = self.given(hidden)
         free, log_density = offered.draw(
             position.standard[None], random.normal(1, len(position.free))
         )
-        log_ratio = log_density - position.log_density
+        log_ratio = log_density - position.log_density - expected
         if adapt:
             chance = float(log_ratio.clamp(max=0).exp())
             position = replace(position, step=min(1.0, max(0.01, step * math.exp(chance - 0.3))))

@@ -70,11 +70,7 @@ class Conditional:
 
     def predicted(self, standard: Tensor) -> Tensor:
         """c's mean at each z, to first order around the nearest optimum."""
-        size, count, guesses = self.system.size, self.system.posterior.count, []
-        for start in self.starts:
-            change = (standard - start.standard)[:, :count]
-            pull = start.pull[:size] + change @ start.factor[:size, size:].T
-            guesses.append(start.free - _solve(start.factor[None, :size, :size], pull))
+        guesses = [start.given(standard) for start in self.starts]
         distances = torch.stack(
             [guide.answer.whiten(standard).norm(dim=1) for guide in self.guides]
         )

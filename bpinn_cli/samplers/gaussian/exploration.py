@@ -1,6 +1,7 @@
 """A search for other optima of the parameters, from starts spread over their prior."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import torch
 
@@ -13,6 +14,7 @@ from bpinn_cli.workers import each
 NEGLIGIBLE = 8.0
 """An optimum this many nats below the best has no weight worth sampling."""
 APART = 4.0
+MOST_TWINS = 8
 
 
 def optima(calibration: Calibration, fit: Fit, starts: int, random: Random) -> list[Fit]:
@@ -41,14 +43,19 @@ def optima(calibration: Calibration, fit: Fit, starts: int, random: Random) -> l
 
 
 def _twins(system: System) -> torch.Tensor:
-    """The optimum with one parameter mirrored, where that fits as well, as when it is squared."""
-    model, count = system.model, system.posterior.count
-    signs = 1 - 2 * torch.eye(count + 1, len(model.standard)).to(model.standard)
-    signs[count] = 1
-    mirrored = signs * model.standard
-    free = model.free.expand(count + 1, -1)
-    energy = system.residual(free, system.posterior.numbers(mirrored)).square().sum(1) / 2
-    return mirrored[:count, :count][energy[:count] < energy[count] + 100]
+    """The optimum with one or two parameters negated, where that fits as well, as in a square."""
+    model, posterior, count = system.model, system.posterior, system.posterior.count
+    priors = posterior.problem.parameters.values()
+    negated = {i: p.standard(-p.value(model.standard[i])) for i, p in enumerate(priors)}
+    signed = [index for index, z in negated.items() if z.abs() < 6]
+    flips = [(), *combinations(signed, 1), *combinations(signed, 2)]
+    mirrored = model.standard.repeat(len(flips), 1)
+    for row, flipped in zip(mirrored, flips, strict=True):
+        for index in flipped:
+            row[index] = negated[index]
+    residual = system.residual(model.free.expand(len(flips), -1), posterior.numbers(mirrored))
+    energy = residual.square().sum(1) / 2
+    return mirrored[1:, :count][energy[1:] < energy[0] + 100][:MOST_TWINS]
 
 
 def _is_apart(fit: Fit, standard: torch.Tensor) -> bool:

@@ -100,7 +100,7 @@ def wider_fit(calibration: Calibration, fit: Fit, random: Random) -> Fit:
         form = field.form.with_network(field.form.network.with_widths([*inner, 2 * last]))
         fields.append(with_random_features(form, field.input_scale, field.amplitude, random))
     model = _with_fields(old, posterior.problem, fields)
-    if fit.strain > 10 * fit.stiffness or fit.shift > 1:
+    if fit.strain > 10 * fit.stiffness or fit.shift > 1 or calibration.explains_little(fit):
         # So poor a fit may be at a false optimum, and is no guide.
         return retuned(calibration, calibration.continuation(model))
     around = [old.values(term.points, term.operator.jets) for term in posterior.system(model).terms]

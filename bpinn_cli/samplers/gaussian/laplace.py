@@ -25,14 +25,21 @@ class Laplace:
     mean: Tensor
     root: Tensor
     error: float
+    log_mass: float
 
 
-def free_weights(point: Linearisation, standard: Tensor, noise: Tensor) -> Tensor:
-    """c given z, under the linearisation."""
-    size, count = point.system.size, point.system.posterior.count
-    change = (standard - point.standard)[:, :count]
-    pull = noise - point.pull[:size] - change @ point.factor[:size, size:].T
-    return point.free + pull @ point.root[:size, :size].T
+def draw(
+    system: System, optima: list[Fit], laplaces: list[Laplace], count: int, random: Random
+) -> tuple[Tensor, Tensor]:
+    """Independent draws of z and c, from each optimum's Gaussian by its mass."""
+    masses = torch.tensor([laplace.log_mass for laplace in laplaces], dtype=torch.float64)
+    chosen = random.tensor(random.numpy.choice(len(optima), count, p=masses.softmax(0).numpy()))
+    standard, free = random.normal(count, len(laplaces[0].mean)), random.normal(count, system.size)
+    for index, (fit, laplace) in enumerate(zip(optima, laplaces, strict=True)):
+        rows, point = chosen == index, Linearisation(system, fit.model.free, fit.model.standard)
+        standard[rows] = laplace.mean + standard[rows] @ laplace.root.T
+        free[rows] = point.given(standard[rows], free[rows])
+    return standard, free
 
 
 def approximate(system: System, fit: Fit, random: Random) -> Laplace:
@@ -72,5 +79,5 @@ def approximate(system: System, fit: Fit, random: Random) -> Laplace:
     bent = answer.in_probe_sd(torch.stack(moves).square().mean(1).sqrt())
     error = torch.cat([errors, bent, (shift.abs() - 1).clamp(min=0)]).nan_to_num(math.inf).max()
     if not (error.isfinite() and root.isfinite().all()):
-        return Laplace(answer.mean, answer.root, math.inf)
-    return Laplace(mean, root, float(error))
+        return Laplace(answer.mean, answer.root, math.inf, fit.log_evidence)
+    return Laplace(mean, root, float(error), float(peak + root.diagonal().abs().log().sum()))

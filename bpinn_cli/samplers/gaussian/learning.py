@@ -124,6 +124,8 @@ def learn(calibration: Calibration, learner: Learner, random: Random) -> tuple[L
     fit = None
     if is_stiff:
         tangent = replace(model, fields=tuple(f.tangent(TANGENT_GAIN) for f in model.fields))
-        fit = replace(calibration.fit(tangent, stage.stiffness, rounds=3, steps=6), shift=0.0)
+        weight = calibration.settings.physics.weight
+        stiffness = stage.stiffness if weight == "auto" else weight / calibration.precision(model)
+        fit = replace(calibration.fit(tangent, stiffness, rounds=3, steps=6), shift=0.0)
         model = replace(model, standard=fit.model.standard)
     return Learner(model, learner.stage + 1, damping), fit

@@ -48,9 +48,13 @@ class Linearisation:
         standard[: len(self.step) - size] += share * self.step[size:]
         return self.free + share * self.step[:size], standard
 
-    @property
-    def model(self) -> Model:
-        return self.system.model.at(self.free, self.standard)
+    def given(self, standard: Tensor, noise: Tensor | float = 0.0) -> Tensor:
+        """c at each of the (B, unknowns) z: its mean, moved by standard normal noise."""
+        size, count = self.system.size, self.system.posterior.count
+        change = (standard - self.standard)[:, :count]
+        pull = noise - self.pull[:size] - change @ self.factor[:size, size:].T
+        step: Tensor = torch.linalg.solve_triangular(self.factor[:size, :size], pull.T, upper=True)
+        return self.free + step.T
 
     @cached_property
     def root(self) -> Tensor:

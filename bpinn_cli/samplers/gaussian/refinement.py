@@ -82,6 +82,9 @@ def refine(calibration: Calibration, state: Refinement, random: Random) -> Refin
     if fit.model.normalisation == "full" and _conditions_fix_parameters(fit, wider):
         model = replace(fit.model, normalisation="determinant")
         return Refinement(retuned(calibration, replace(fit, model=model)))
+    if 4 * len(wider.model.free) <= MOST_FEATURES and calibration.explains_little(wider):
+        # Two models that both miss a fine-scale signal would agree.
+        return replace(state, random=wider)
     state = replace(state, random=wider).offered(Pair.of(fit, wider))
     if state.is_done or is_strained(fit):
         return state
@@ -92,8 +95,10 @@ def _is_hopeless(state: Refinement) -> bool:
     """Whether random features are still far from solving the equation after a fair try."""
     assert state.random is not None
     fit = state.random
-    tried = fit.model.width >= (128 if len(fit.model.fields[0].input_scale) == 2 else 384)
-    return state.best is not None and tried and (fit.shift > 1 or fit.strain > 10 * fit.stiffness)
+    fair = 128 if len(fit.model.fields[0].input_scale) == 2 else 384
+    allowed = 5 if fit.model.width < 2 * fair else 1
+    is_far = fit.shift > allowed or fit.strain > 10 * fit.stiffness
+    return state.best is not None and fit.model.width >= fair and is_far
 
 
 def _conditions_fix_parameters(fit: Fit, wider: Fit) -> bool:

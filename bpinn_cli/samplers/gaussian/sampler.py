@@ -3,24 +3,24 @@
 import math
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from bpinn_cli.model.fields import Ensemble
 from bpinn_cli.model.gaussian import System
-from bpinn_cli.samplers.base import TOLERATED_SHIFT, Budget, Draws, Outcome, Random, State, spread
+from bpinn_cli.samplers.base import TOLERATED_SHIFT, Budget, Draws, Outcome, Random, spread
 from bpinn_cli.samplers.gaussian.calibration import Calibration, Fit
 from bpinn_cli.samplers.gaussian.checks import shift_with_finer_model, shift_with_raw_data
 from bpinn_cli.samplers.gaussian.collapsed import Kernel, Path, Position
 from bpinn_cli.samplers.gaussian.conditional import Conditional
 from bpinn_cli.samplers.gaussian.exploration import optima
 from bpinn_cli.samplers.gaussian.features import retuned
-from bpinn_cli.samplers.gaussian.laplace import Laplace, approximate, free_weights
-from bpinn_cli.samplers.gaussian.mode import Linearisation
+from bpinn_cli.samplers.gaussian.laplace import approximate, draw
+from bpinn_cli.samplers.gaussian.outcome import KEPT_DRAWS, outcome
 from bpinn_cli.samplers.gaussian.proposal import Bend, Mixture, Tuning
-from bpinn_cli.samplers.gaussian.refinement import Pair, Refinement
+from bpinn_cli.samplers.gaussian.refinement import Refinement
+from bpinn_cli.samplers.gaussian.state import GaussianState
 from bpinn_cli.workers import each, pieces
 
 # Work is counted in floating-point operations, so that budgets repeat on any machine.
@@ -31,29 +31,6 @@ PRACTICAL = 1.5e9
 TUNING_ROUNDS = 8
 EFFICIENT = 0.72
 MOST_RETRIES = 3
-KEPT_DRAWS = 1024
-
-
-@dataclass(frozen=True, kw_only=True)
-class GaussianState(State):
-    refinement: Refinement
-    retries: int = 0
-    guides: list[Fit] | None = None
-    laplace: Laplace | None = None
-    proposal: Mixture | None = None
-    tuning: Tuning | None = None
-    """Set while the proposal is being fitted."""
-    positions: list[Position] | None = None
-    rounds: int = 0
-    moves: int = 0
-    """The moves of z in a cycle. Zero until the warm-up ends."""
-    paths: list[Path] | None = None
-    shift: float = 0.0
-
-    @property
-    def pair(self) -> Pair:
-        assert self.refinement.best is not None
-        return self.refinement.best
 
 
 class GaussianSampler:
@@ -112,25 +89,21 @@ class GaussianSampler:
         name = self.settings.sampler.name
         is_cheap = cost < PRACTICAL or (self.posterior.is_linear and starts > 0)
         state = replace(state, stage="approximating", guides=guides)
-        if name == "collapsed" or (name == "auto" and (is_cheap or len(guides) > 1)):
+        if name == "collapsed" or (name == "auto" and is_cheap):
             return _with_proposal(state, self.posterior.count)
         return state
 
     def _approximate(self, state: GaussianState, system: System, random: Random) -> GaussianState:
         assert state.guides is not None
-        fit, settings = state.guides[0], self.settings
-        laplace = state.laplace or approximate(system, fit, random)
-        state = replace(state, laplace=laplace)
+        guides, settings = state.guides, self.settings
+        laplaces = state.laplaces or [approximate(system, fit, random) for fit in guides]
+        state = replace(state, laplaces=laplaces)
         can_correct = settings.sampler.name == "auto" and self._budget(system).most > 150
-        if can_correct and not laplace.error < TOLERATED_SHIFT:
+        if can_correct and not state.laplace_error < TOLERATED_SHIFT:
             return _with_proposal(state, self.posterior.count)
         budget = Budget(settings.chains, settings.draws, settings.sampler.max_draws or 8000)
         count = budget.block(state, 1000)
-        point = Linearisation(system, fit.model.free, fit.model.standard)
-        standard = (
-            laplace.mean + random.normal(count * budget.chains, len(laplace.mean)) @ laplace.root.T
-        )
-        free = free_weights(point, standard, random.normal(len(standard), system.size))
+        standard, free = draw(system, guides, laplaces, count * budget.chains, random)
         probes = torch.stack(list(system.probe_basis.values(free).values()), 1)
         if state.paths is None:
             kept, flags = slice(KEPT_DRAWS), standard.new_zeros(1, 0)
@@ -239,38 +212,7 @@ class GaussianSampler:
         )
 
     def conclude(self, state: GaussianState) -> Outcome:
-        assert state.draws is not None and state.paths is not None and state.guides is not None
-        fit, path = state.pair.fit, Path.join(state.paths)
-        cycles = spread(len(path.free), min(max(KEPT_DRAWS // path.free.shape[1], 1), 128))
-        fields = []
-        for field, block, hidden in zip(
-            fit.model.fields, fit.model.blocks, path.hidden, strict=True
-        ):
-            parts = [
-                (field if field.is_learned else field.with_hidden(hidden[cycle])).ensemble(
-                    path.free[cycle, :, block]
-                )
-                for cycle in cycles.tolist()
-            ]
-            changes = torch.cat([part.changes for part in parts if part.changes is not None])
-            fields.append(
-                Ensemble(field.form, torch.cat([part.weights for part in parts]), changes)
-            )
-        shift = max(state.pair.shift, state.shift)
-        details = {
-            "sampler": "collapsed" if state.proposal else "laplace",
-            "features": "learned" if fit.model.fields[0].is_learned else "random",
-            "networks": {f.form.name: list(f.form.network.sizes[1:-1]) for f in fit.model.fields},
-            "shift_on_refining": shift,
-            "optima": len(state.guides),
-        }
-        if self.settings.model == "calibrated":
-            details["physics_weight"] = fit.stiffness * self.calibration.precision(fit.model)
-        if state.laplace and not state.proposal:
-            details["laplace_error"] = state.laplace.error
-        standard = path.standard[cycles].flatten(0, 1)
-        doubts = _doubts(state, shift, path)
-        return Outcome(state.draws, fields, standard, doubts, details, fit.answer.sd.cpu())
+        return outcome(self.calibration, state)
 
 
 def _with_proposal(state: GaussianState, parameters: int) -> GaussianState:
@@ -286,32 +228,6 @@ def _moves_a_cycle(path: Path, step: float) -> int:
     """Few where the hidden weights matter: where they move slowly, or move a probe by much."""
     probes = path.probes.flatten(2)
     between = probes.mean(1).var(0) / probes.flatten(0, 1).var(0)
-    excess = float(between.max() - between.median())
-    return 32 if step > 0.9 and excess < 0.12 else 8 if step > 0.5 and excess < 0.4 else 4
-
-
-def _doubts(state: GaussianState, shift: float, path: Path) -> list[tuple[str, str]]:
-    assert state.guides is not None
-    doubts = []
-    if not shift <= TOLERATED_SHIFT:
-        doubts.append((
-            "unresolved",
-            f"a finer network or finer points still move the answer by {shift:.2g} sd. The "
-            "solution may be too sharp, or the data too exact, for this network. Try a smaller "
-            "domain, smoother conditions, or a stated sigma that allows for errors in the data.",
-        ))  # fmt: skip
-    if state.proposal and (failed := float(path.failed.double().mean())) > 0.1:
-        doubts.append((
-            "unconverged",
-            f"the equation could not be solved at {failed:.0%} of the proposals, so part of the "
-            "posterior may be missing. Try narrower priors, or add conditions.",
-        ))  # fmt: skip
-    if state.laplace and not state.proposal:
-        error = state.laplace.error if len(state.guides) == 1 else math.inf
-        if not error < TOLERATED_SHIFT:
-            doubts.append((
-                "unconverged",
-                f"the Laplace approximation failed its check: it may be off by {error:.2g} sd. "
-                "Use sampler=collapsed, which is exact.",
-            ))  # fmt: skip
-    return doubts
+    acceptance = float(path.accepted.double().mean().clamp(min=0.01))
+    excess = float(between.max()) - (2 / acceptance - 1) / path.accepted.shape[1]
+    return 32 if step > 0.9 and excess < 0.12 else 8 if step > 0.5 and excess < 0.25 else 3

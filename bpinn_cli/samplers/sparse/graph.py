@@ -126,7 +126,7 @@ class Batch:
         return start + self.target * row + self.source % row
 
     @cached_property
-    def _ends(self) -> tuple[Tensor, Tensor]:
+    def ends(self) -> tuple[Tensor, Tensor]:
         sizes = self.layer.new_tensor(self.network.sizes)
         first = sizes.cumsum(0) - sizes
         sources = torch.where(self.source == BIAS, first[-1], first[self.layer] + self.source)
@@ -143,6 +143,6 @@ class Batch:
     def linearise(self, model: NodalModel, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The nodal model's residual (B, rows) and its Jacobian (B, S, rows)."""
         evaluation = self.network(self.dense(weights), model.nodes)
-        gradient = evaluation.sparse_jacobian(*(end.expand_as(weights) for end in self._ends))
+        gradient = evaluation.sparse_jacobian(*(end.expand_as(weights) for end in self.ends))
         jacobian = gradient.mul_(self.present[..., None]) @ model.matrix
         return evaluation.output() @ model.matrix - model.target, jacobian

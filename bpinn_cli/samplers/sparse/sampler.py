@@ -4,6 +4,7 @@ Chains share no graph and no draw. All that passes between them is a score: a ch
 is below another's searches again.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
@@ -25,7 +26,7 @@ from bpinn_cli.samplers.sparse.search import FINALISTS, distinct, polish, search
 from bpinn_cli.workers import each
 
 BLOCK = 500
-SWEEP = 50
+LONGEST_SWEEP = 50
 THINNING = 2
 NEGLIGIBLE = 9.0
 """A basin this many nats behind the best is not proposed."""
@@ -124,16 +125,21 @@ class SparseSampler:
 
     def _sample(self, state: SparseState, posterior: PaperPosterior, random: Random) -> SparseState:
         workspace, count = self._workspace(state), self.budget.block(state, BLOCK)
+        # Only local moves reach weights that are on but idle, and the prior has q^-u of those.
+        sweep = min(
+            LONGEST_SWEEP,
+            1 + int(math.exp(min(self.prior.cost, 50)) / self.prior.network.count / 8),
+        )
 
         def run(index: int) -> tuple[Tensor, Draws]:
             stream = random.branch(index)
             catalogue = self._catalogue(posterior, state.finds[index])
             start = None if state.weights is None else state.weights[index, -1]
-            sweeps = -(-count * THINNING // SWEEP) + (start is None)
+            sweeps = -(-count * THINNING // sweep) + (start is None)
             chain = Chain(posterior, self.prior, workspace, catalogue)
             weights, accepted = (
                 part.flip(0)[::THINNING][:count].flip(0)
-                for part in chain.run(start, sweeps, SWEEP, stream)
+                for part in chain.run(start, sweeps, sweep, stream)
             )
             draws = paper_draws(posterior, workspace, weights, stream)
             return weights, replace(draws, stats=draws.stats | {"accepted": accepted[None]})

@@ -1,0 +1,81 @@
+"""What the benchmarks share: problems, runs in memory, timed commands and tables."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from bpinn_cli.inference import Inference
+from bpinn_cli.problem.reader import ProblemFile, parse_problem
+from bpinn_cli.settings import parse_settings
+
+OUT = Path("outputs/bench")
+PEERS = Path(os.environ.get("BPINN_PEERS", ".venv-peers")) / "bin" / "python"
+Row = dict[str, Any]
+
+
+def built_in(name: str, **changes: Row) -> ProblemFile:
+    """A built-in problem, with some entries of its sections replaced."""
+    sections = yaml.safe_load((files("bpinn_cli.conf") / "pde" / f"{name}.yaml").read_text("utf-8"))
+    for section, entries in changes.items():
+        sections[section] |= entries
+    return parse_problem(yaml.safe_dump(sections, sort_keys=False), name, Path())
+
+
+def inference(source: ProblemFile, **settings: Any) -> Inference:
+    return Inference.of(source, parse_settings(settings))
+
+
+def summary(source: ProblemFile, **settings: Any) -> Row:
+    return inference(source, **settings).run()[1].summary
+
+
+def timed(*arguments: str | Path) -> Row:
+    """The wall time and peak memory of one `bpinn` command."""
+    command = [sys.executable, "-m", "bpinn_cli", *map(str, arguments)]
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    seconds = time.perf_counter() - started
+    return {"seconds": seconds, "peak MB": usage.ru_maxrss // 1024, "exit": process.returncode}
+
+
+def timed_run(*keys: str) -> tuple[Row, Row]:
+    """The cost of `bpinn run`, and its summary."""
+    with tempfile.TemporaryDirectory() as folder:
+        cost = timed("run", *keys, f"out={folder}")
+        return cost, json.loads((Path(folder) / "summary.json").read_text("utf-8"))
+
+
+def peer(script: str, *arguments: str | Path) -> Row:
+    """The JSON that a script in peers/ prints last, when run in the peers' environment."""
+    command = [str(PEERS), str(Path(__file__).parent / "peers" / script), *map(str, arguments)]
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return dict(json.loads(output.splitlines()[-1]))
+
+
+def publish(name: str, rows: Iterable[Row]) -> None:
+    """Print each row as it comes, and then write the table."""
+    table = []
+    for row in rows:
+        table.append(row)
+        cells = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in row.items())
+        print(f"{name}: {'  '.join(cells)}", flush=True)
+    OUT.mkdir(parents=True, exist_ok=True)
+    pd.DataFrame(table).to_csv(OUT / f"{name}.csv", index=False)
+
+
+def main(**parts: Callable[[], Iterable[Row]]) -> None:
+    """Run the parts named on the command line, or all of them."""
+    for name in sys.argv[1:] or parts:
+        publish(name, parts[name]())
