@@ -58,6 +58,7 @@ def test_jumps_and_local_moves_keep_the_enumerated_inclusion_probabilities(line)
     chain = Chain(line, prior, prior.network, Catalogue(basins, torch.ones(6).double() / 6))
 
     random = Random(0)
+    chain.tune(200, random)
     weights = start = points[random.numpy.choice(len(points), 1500, p=probability.numpy())]
     for _ in range(100):
         weights = local_move(weights, chain.log_density, random)

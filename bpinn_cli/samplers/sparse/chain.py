@@ -57,6 +57,16 @@ class Chain:
                 log_weights[rows] = self._log_weights(graph, proposed[solved], basin)
         return weights, log_weights.nan_to_num(-math.inf, -math.inf, -math.inf), chosen
 
+    def tune(self, count: int, random: Random) -> None:
+        """Fit the basins that carry weight to a pilot sample of their own."""
+        for basin, share in zip(self.catalogue.basins, self.catalogue.shares, strict=True):
+            if share > 0.15:
+                pilot = basin.propose(count, random)
+                pilot = pilot[~pilot.isnan().any(1)]
+                if len(pilot):
+                    log_weights = self._log_weights(dict.fromkeys(basin.edges, 0.0), pilot, basin)
+                    basin.adapt(pilot, log_weights)
+
     def _log_weight(self, weights: Tensor) -> float:
         graph = graph_of(self.workspace, weights)
         return float(self._log_weights(graph, weights.new_tensor([[*graph.values()]]), None))

@@ -23,6 +23,7 @@ from bpinn_cli.samplers.sparse.graph import BIAS, Batch, Edge, Graph, matchings
 NEWTON_STEPS = 12
 LONGEST_STEP = 0.5
 TOLERANCE = 1e-7
+LOOSE = 6
 FREEDOM = 30.0
 """xi is Student's t, whose tails keep the importance weights tame."""
 
@@ -35,7 +36,9 @@ class Basin:
         self.flips = network.activation == "tanh"
         self.radius = len(graph) ** 0.5 + 6
         residual, jacobian = self.batch.linearise(model, self.mode)
-        basis = torch.linalg.qr(torch.cat([jacobian[0].T, torch.eye(len(graph)).to(jacobian)])).Q
+        stacked = torch.cat([jacobian[0].T, torch.eye(len(graph)).to(jacobian)])
+        basis = torch.linalg.svd(stacked, full_matrices=False).U.flip(1)
+        self.centre, self.root = torch.zeros_like(self.mode[0]), torch.eye(len(graph)).to(jacobian)
         on_rows, self.on_weights = basis.split([residual.shape[1], len(graph)])
         self.projected = NodalModel(
             model.nodes,
@@ -65,10 +68,23 @@ class Basin:
         """(count, S) weights. A proposal that failed, and so must be rejected, is NaN."""
         stretch = random.tensor(random.numpy.chisquare(FREEDOM, (count, 1))) / FREEDOM
         noise = random.normal(count, len(self.edges)) / stretch.sqrt()
-        weights = self._solve(noise)
+        weights = self._solve(self.centre + noise @ self.root.T)
         failed = (self._with_mode_signs(weights) != weights).any(1)
         failed |= noise.norm(dim=1) > self.radius
         return weights.masked_fill(failed[:, None], math.nan)
+
+    def adapt(self, weights: Tensor, log_weights: Tensor) -> None:
+        """Fit xi's law to importance samples, along the loose directions where the valley bends."""
+        shares = log_weights.softmax(0)
+        loose, worth = min(LOOSE, len(self.edges)), float(1 / shares.square().sum())
+        if loose and worth > 2 * loose:
+            noise = self._coordinates(weights)[0][:, :loose]
+            covariance = torch.atleast_2d(noise.T.cov(aweights=shares))
+            blend = covariance + 2 * torch.eye(loose).to(noise) / worth
+            self.centre[:loose], self.root[:loose, :loose] = (
+                shares @ noise,
+                torch.linalg.cholesky(blend),
+            )
 
     def _with_mode_signs(self, weights: Tensor) -> Tensor:
         """Flip each neuron so that its largest incoming weight in the mode has the mode's sign."""
@@ -86,7 +102,10 @@ class Basin:
         """Of weights in this basin's order of edges. Others' may lie on a branch never reached."""
         weights = self._with_mode_signs(weights)
         noise, jacobian = self._coordinates(weights)
-        size, distance = len(self.edges), noise.norm(dim=1)
+        size, distance = (
+            len(self.edges),
+            torch.linalg.solve(self.root, (noise - self.centre).T).norm(dim=0),
+        )
         reached = distance <= self.radius
         if not proposed_here and reached.any():
             reached[reached.clone()] = (self._solve(noise[reached]) - weights[reached]).norm(
@@ -98,6 +117,7 @@ class Basin:
             - size / 2 * math.log(FREEDOM * math.pi)
             - (FREEDOM + size) / 2 * torch.log1p(distance**2 / FREEDOM)
             + torch.linalg.slogdet(jacobian).logabsdet
+            - self.root.diagonal().log().sum()
         )
         return torch.where(reached, density, -math.inf)
 

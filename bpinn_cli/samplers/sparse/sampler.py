@@ -25,9 +25,10 @@ from bpinn_cli.samplers.sparse.jumps import Basin, Catalogue, describe
 from bpinn_cli.samplers.sparse.search import FINALISTS, distinct, polish, search
 from bpinn_cli.workers import each
 
-BLOCK = 500
+BLOCK = 400
 LONGEST_SWEEP = 50
 THINNING = 2
+PILOT = 400
 NEGLIGIBLE = 9.0
 """A basin this many nats behind the best is not proposed."""
 LAG = 0.5
@@ -137,6 +138,7 @@ class SparseSampler:
             start = None if state.weights is None else state.weights[index, -1]
             sweeps = -(-count * THINNING // sweep) + (start is None)
             chain = Chain(posterior, self.prior, workspace, catalogue)
+            chain.tune(min(count, PILOT), stream)
             weights, accepted = (
                 part.flip(0)[::THINNING][:count].flip(0)
                 for part in chain.run(start, sweeps, sweep, stream)
