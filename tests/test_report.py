@@ -66,8 +66,10 @@ def instant_sampler(tmp_path, monkeypatch):
 
 
 def solve(problem: dict, name: str = "problem.yaml"):
-    points = np.random.default_rng(0).uniform(0.1, 0.4, (120, 6))
-    pd.DataFrame(points, columns=[*"txyzw", "u"]).to_csv("data.csv", index=False)
+    random = np.random.default_rng(0)
+    points = pd.DataFrame(random.uniform(0.1, 0.4, (120, 5)), columns=[*"txyzw"])
+    # So noisy that any network fits.
+    points.assign(u=random.normal(0, 1000, 120)).to_csv("data.csv", index=False)
     Path(name).write_text(yaml.safe_dump(problem, sort_keys=False))
     return bpinn("run", f"problem={name}", "out=run")
 
@@ -99,7 +101,7 @@ def test_a_disc_without_parameters_exits_0_when_ok_and_is_rebuilt_without_its_da
     call = solve({
         "domain": {"ball": {"coordinates": ["x", "y"], "radius": 1}},
         "fields": {"u": ["x", "y"]},
-        "observations": [{"file": "data.csv", "column": "u", "of": "u_xx", "sigma": 1}],
+        "observations": [{"file": "data.csv", "column": "u", "of": "u_xx", "sigma": 1000}],
     })  # fmt: skip
     assert call.status == 0 and "status: ok" in call.out
     assert figures() == {"traces", "residuals", "field_1"}

@@ -1,0 +1,15 @@
+domain:
+  t: [0, 2]
+fields:
+  u: [t]
+parameters:
+  k: normal(0, 1)
+equations:
+  - u_t = -k*u
+conditions:
+  - at: t = 0
+    holds: u = 1
+observations:
+  - file: data.csv
+    column: u
+    sigma: 0.02

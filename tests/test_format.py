@@ -1,0 +1,42 @@
+"""A run folder that an earlier version wrote must still open. Never write tests/stored again."""
+
+import io
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from cli_support import bpinn
+
+from bpinn_cli.api import Result
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture(params=["format_1_paper", "format_1_calibrated"])
+def folder(request, tmp_path):
+    """Each lacks only its report, and has predicted.csv from the version that wrote it."""
+    return shutil.copytree(STORED / request.param, tmp_path / "run")
+
+
+def test_format_1_predicts_what_it_did(folder):
+    call = bpinn("predict", folder, folder / "predicted.csv")
+    now, then = pd.read_csv(io.StringIO(call.out)), pd.read_csv(folder / "predicted.csv")
+    pd.testing.assert_frame_equal(now, then, rtol=1e-6)
+
+
+def test_format_1_gives_its_draws_and_a_report(folder):
+    result = Result.load(folder)
+    draws = result.inference_data["posterior/k"]
+    assert float(draws.mean()) == pytest.approx(result.summary["parameters"]["k"]["mean"])
+    assert bpinn("report", folder).status == 0
+    assert (folder / "report.html").exists()
+
+
+def test_a_later_format_or_a_damaged_file_is_refused(folder):
+    for name in ("networks.npz", "posterior.nc"):
+        (folder / name).write_bytes((folder / name).read_bytes()[:500])
+        bpinn("report", folder).refused(f"cannot read {folder / name}")
+    (folder / "summary.json").write_text(json.dumps({"format": 2}))
+    bpinn("report", folder).refused("has format 2, and this version reads 1")
