@@ -178,15 +178,11 @@ PARTS: dict[str, tuple[list[Case], Report]] = {
         rates,
     ),
     "boundary": (
-        [
-            Case("holder_2d", 1024, seed, 4.0, size)
-            for seed in SEEDS
-            for size in (4, 16, 64, 256, 1024)
-        ],
+        [Case("holder_2d", 1024, 0, 4.0, size) for size in (4, 16, 64, 256, 1024)],
         boundary,
     ),
     "dimensions": ([Case("elliptic_5d", n) for n in (500, 2000, 8000)], dimensions),
-    "memory": ([Case(pde, 100_000, apart=True) for pde in ("elliptic", "elliptic_5d")], memory),
+    "memory": ([Case("elliptic", 100_000, apart=True)], memory),
 }
 
 
