@@ -5,10 +5,12 @@ each of two cores, and they start from a mode.
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
 
+os.environ.update(JAX_NUM_CPU_DEVICES="2", JAX_ENABLE_X64="1")
 import blackjax
 import jax
 import jax.numpy as jnp
@@ -16,9 +18,7 @@ import numpy as np
 import numpyro
 from jax import Array
 
-CHAINS = 2
-numpyro.set_host_device_count(CHAINS)
-numpyro.enable_x64()
+CHAINS = jax.device_count()
 
 
 class Posterior:
@@ -57,14 +57,14 @@ class Posterior:
 def nuts(posterior: Posterior, dense: bool) -> Array:
     kernel = numpyro.infer.NUTS(potential_fn=posterior.energy, dense_mass=dense)
     chains = numpyro.infer.MCMC(
-        kernel, num_warmup=300, num_samples=300, num_chains=CHAINS, progress_bar=False
+        kernel, num_warmup=200, num_samples=200, num_chains=CHAINS, progress_bar=False
     )
     chains.run(jax.random.PRNGKey(0), init_params=jnp.tile(posterior.arrays["point"], (CHAINS, 1)))
     return jax.vmap(jax.vmap(posterior.record))(chains.get_samples(group_by_chain=True))
 
 
 def mclmc(posterior: Posterior) -> Array:
-    steps, thinning = 400_000, 400
+    steps, thinning = 100_000, 100
 
     def log_density(x: Array) -> Array:
         return -posterior.energy(x)
@@ -75,7 +75,7 @@ def mclmc(posterior: Posterior) -> Array:
         state, tuned, _ = blackjax.mclmc_find_L_and_step_size(
             mclmc_kernel=blackjax.mcmc.mclmc.build_kernel(),
             logdensity_fn=log_density,
-            num_steps=steps // 2,
+            num_steps=steps,
             state=state,
             rng_key=second,
         )

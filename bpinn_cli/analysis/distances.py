@@ -65,7 +65,11 @@ def distances(draws: Tensor, reference: Law) -> dict[str, float]:
 def total_variation(fitted: MultivariateNormal, reference: Law) -> dict[str, float]:
     """Its value, and paper 1's bounds (4.6): squared Hellinger distance below, Pinsker's above."""
     log_ratio = fitted.log_prob(reference.nodes) - reference.log_density
-    value = float(reference.weights @ (1 - log_ratio.exp()).clamp(min=0))
+    # Sums of terms that are never negative, plus the mass that lies beyond the nodes, keep the
+    # three in order even when the laws are nearly equal and the nodes are few.
+    ratio, weights = log_ratio.exp(), reference.weights
+    beyond = (1 - weights @ ratio).clamp(min=0)
+    value = float(weights @ (1 - ratio).abs() + beyond) / 2
     if (other := reference.gaussian) is not None:
         middle = (fitted.covariance_matrix + other.covariance_matrix) / 2
         gap = fitted.mean - other.mean
@@ -75,7 +79,7 @@ def total_variation(fitted: MultivariateNormal, reference: Law) -> dict[str, flo
         ).exp()
         divergence = min(kl_divergence(fitted, other), kl_divergence(other, fitted))
     else:
-        overlap = reference.weights @ (log_ratio / 2).exp()
-        divergence = -reference.weights @ log_ratio
+        overlap = 1 - (weights @ (1 - ratio.sqrt()).square() + beyond) / 2
+        divergence = weights @ (ratio - 1 - log_ratio) + beyond
     lower, upper = max(1 - float(overlap), 0.0), min(math.sqrt(max(float(divergence), 0) / 2), 1.0)
-    return {"tvd": value, "tvd_lower": lower, "tvd_upper": upper}
+    return {"tvd": min(value, 1.0), "tvd_lower": lower, "tvd_upper": upper}

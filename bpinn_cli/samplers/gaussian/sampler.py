@@ -26,8 +26,8 @@ from bpinn_cli.workers import each, pieces
 # Work is counted in floating-point operations, so that budgets repeat on any machine.
 STEP_WORK = 4e10
 RUN_WORK = 4e12
-PRACTICAL = 1.5e9
-"""The most that an exact draw of a nonlinear problem may cost before Laplace is tried first."""
+PRACTICAL = 1e9
+"""The most that an exact draw may cost before Laplace is tried first."""
 TUNING_ROUNDS = 8
 EFFICIENT = 0.72
 MOST_RETRIES = 3
@@ -82,14 +82,13 @@ class GaussianSampler:
 
     def _explore(self, state: GaussianState, system: System, random: Random) -> GaussianState:
         fit, cost = state.pair.fit, self._cost(system)
-        starts = 0 if fit.model.fields[0].is_learned else 8 if cost < PRACTICAL else 2
+        starts = 0 if fit.model.fields[0].is_learned else 8 if cost < 3 * PRACTICAL else 2
         guides = optima(self.calibration, fit, starts, random)
-        if guides[0].log_evidence > fit.log_evidence + 3 and self._may_retry(state):
+        if not any(guide is fit for guide in guides) and self._may_retry(state):
             return self._retry(state, guides[0])
         name = self.settings.sampler.name
-        is_cheap = cost < PRACTICAL or (self.posterior.is_linear and starts > 0)
         state = replace(state, stage="approximating", guides=guides)
-        if name == "collapsed" or (name == "auto" and is_cheap):
+        if name == "collapsed" or (name == "auto" and cost < PRACTICAL):
             return _with_proposal(state, self.posterior.count)
         return state
 
