@@ -1,5 +1,6 @@
 # @package _global_
-# The paper's own sampler on the four settings of its Figures 1 and 3, capped at 1,000 iterations.
+# The paper's own sampler, with the PDE, on the four settings of its Figures 1 and 3.
+# It is capped at 1,000 iterations.
 defaults:
   - paper1_sa_sgld_full
 
@@ -10,3 +11,8 @@ draws: 200
 sampler:
   burn_in: 500
   thinning: 5
+
+hydra:
+  sweeper:
+    params:
+      physics.enabled: "true"
