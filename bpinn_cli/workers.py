@@ -21,6 +21,9 @@ _pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 @contextmanager
 def cores() -> Iterator[None]:
     """Let `each` use as many cores as torch would have."""
+    if _pool.get():
+        yield
+        return
     count = torch.get_num_threads()
     torch.set_num_threads(1)
     pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
