@@ -60,8 +60,8 @@ def test_every_choice_of_a_group_is_part_of_a_working_combination():
 
 @pytest.mark.parametrize("experiment", choices("experiment"))
 def test_every_experiment_gives_distinct_jobs(experiment):
-    jobs = requests(f"experiment={experiment}", "n=50")
-    assert len(set(jobs)) > 1
+    jobs = requests(f"experiment={experiment}")
+    assert len(set(jobs)) == len(jobs) > 1
 
 
 def test_paper_1s_experiment_is_the_published_table():

@@ -13,7 +13,7 @@ import pytest
 import yaml
 from cli_support import bpinn, rows, snapshot, summary
 
-from bpinn_cli import run
+from bpinn_cli import inference
 from bpinn_cli.model.fields import PROBES, Ensemble, Form
 from bpinn_cli.model.network import Network
 from bpinn_cli.results.rates import Curve
@@ -62,7 +62,7 @@ class Page(HTMLParser):
 @pytest.fixture(autouse=True)
 def instant_sampler(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(run, "build_sampler", Noise)
+    monkeypatch.setattr(inference, "build_sampler", Noise)
 
 
 def solve(problem: dict, name: str = "problem.yaml"):

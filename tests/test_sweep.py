@@ -11,7 +11,7 @@ import pytest
 from cli_support import DECAY, QUICK, assert_same_results, bpinn, rows, snapshot, write_decay
 from hydra.core.plugins import Plugins
 
-from bpinn_cli import run
+from bpinn_cli import inference
 from bpinn_cli.results.folder import locked
 from bpinn_cli.results.sweep import Member, SweepFolder
 
@@ -87,9 +87,9 @@ def test_a_failed_job_keeps_its_traceback_and_stops_no_other(monkeypatch):
     def fragile(problem, settings):
         return 1 / 0 if settings.seed == 3 else build_sampler(problem, settings)
 
-    build_sampler = run.build_sampler
+    build_sampler = inference.build_sampler
     with monkeypatch.context() as patch:
-        patch.setattr(run, "build_sampler", fragile)
+        patch.setattr(inference, "build_sampler", fragile)
         assert bpinn(*SWEEP, "seed=-1,3,4,1,2").status == 1
     assert [job for job, status in statuses().items() if status == "failed"] == [
         "seed=-1",
@@ -128,7 +128,7 @@ def test_an_interrupted_sweep_says_how_to_go_on(monkeypatch):
     def interrupt(problem, settings):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(run, "build_sampler", interrupt)
+    monkeypatch.setattr(inference, "build_sampler", interrupt)
     call = bpinn(*SWEEP, "seed=1,2,3")
     assert call.status == 130 and "repeat the command with out=sweep" in call.err
 

@@ -28,7 +28,7 @@ def limit_law(problem: Problem, truth: Truth, strengths: list[float]) -> Law | N
     scales = [prior.scale for prior in problem.parameters.values()]
     precision = torch.tensor(scales, dtype=torch.float64).pow(-2).diag()
     for relation, strength in zip(problem.relations, strengths, strict=True):
-        points, weights = relation.region.quadrature(4096)
+        points, weights = relation.region.quadrature(min(64**relation.region.dimension, 4096))
         partials = [relation.residual.diff(Symbol(name)) for name in problem.parameters]
         slopes = torch.stack([true_values(part, points, problem, truth) for part in partials])
         precision += strength * (slopes * weights) @ slopes.T

@@ -138,6 +138,25 @@ class Conditional:
         log_target = log_volume - (kept[..., -1].square().sum(1) + rest[:, -1].square().sum(1)) / 2
         return free, torch.where(distance <= 5 * TOLERANCE, log_target - log_proposal, -math.inf)
 
+    def profile(self, standard: Tensor) -> Tensor:
+        """The log density of (B, unknowns) z, with c at its mode and c's volume held as it is there.
+
+        In a tangent space that volume changes by nats within a percent of a parameter, as the
+        fixed basis stops matching the field. Holding it is like a Jeffreys prior on c.
+        """
+        system, size = self.system, self.system.size
+        numbers, free = system.posterior.numbers(standard), self.predicted(standard)
+        for _ in range(6):
+            physics, rest = system.rows(free, numbers)
+            factor = triangle(torch.cat([system.normalised(triangle(physics))[0].mT, rest], -1))
+            if not (factor[:, :size, -1].norm(dim=1) > 1).any():
+                break
+            free = free - _solve(factor[:, :size, :size], factor[:, :size, -1])
+        density = -factor[:, -1, -1].square() / 2 - system.remainder(standard, numbers)
+        for spent, sigma in zip(self.starts[0].spent, numbers.sigmas, strict=True):
+            density = density + spent * sigma[:, 0].log()
+        return density
+
     def bending(self, standard: Tensor, noise: Tensor) -> Tensor:
         """At one z, how far each Gaussian draw of c must move to lie on that sheet."""
         if self.system.posterior.is_linear:

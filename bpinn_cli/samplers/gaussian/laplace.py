@@ -52,6 +52,8 @@ def approximate(system: System, fit: Fit, random: Random) -> Laplace:
     count, quiet = len(answer.mean), fit.model.free.new_zeros(1, system.size)
 
     def log_densities(points: Tensor) -> Tensor:
+        if fit.model.fields[0].is_learned and not system.posterior.is_linear:
+            return torch.cat(each(lambda z: conditional.profile(z[None]), points))
         return torch.cat(each(lambda z: conditional.draw(z[None], quiet)[1], points))
 
     axes = REACH * torch.eye(count).to(quiet)

@@ -61,21 +61,27 @@ class Linearisation:
         """A square root of the covariance of (c, parameters)."""
         return _inverse(self.factor)
 
+    @property
+    def _observed_rows(self) -> tuple[Tensor, ...]:
+        counts = [len(term.target) for term in self.system.data]
+        return self.data[0, :, -sum(counts) :].split(counts, 1)
+
+    @cached_property
+    def spent(self) -> list[float]:
+        """How many of each observation's degrees of freedom the fit uses up."""
+        return [float((self.root.T @ rows[:-1]).square().sum()) for rows in self._observed_rows]
+
     @cached_property
     def noise(self) -> tuple[Tensor, Tensor]:
         """The mean and sd of each inferred sigma, on its standard scale, given the rest."""
-        problem, moments = self.system.posterior.problem, []
-        counts = [len(term.target) for term in self.system.data]
-        blocks = self.data[0, :, -sum(counts) :].split(counts, 1)
-        for observation, term, rows, sigma in zip(
-            problem.observations, self.system.data, blocks, self.numbers.sigmas, strict=True
-        ):
+        moments = []
+        for index, observation in enumerate(self.system.posterior.problem.observations):
             if not isinstance(observation.sigma, float):
+                rows, sigma = self._observed_rows[index], self.numbers.sigmas[index]
                 residual = rows[-1] + self.step @ rows[:-1]
-                squares = float(residual.square().sum() * sigma.squeeze() ** 2) + term.rest
-                freedom = len(observation.data.values) - float(
-                    (self.root.T @ rows[:-1]).square().sum()
-                )
+                squares = float(residual.square().sum() * sigma.squeeze() ** 2)
+                squares += self.system.data[index].rest
+                freedom = len(observation.data.values) - self.spent[index]
                 moments.append(noise_moments(observation.sigma_prior, squares, freedom))
         mean, sd = self.free.new_tensor(moments).reshape(-1, 2).T
         return mean, sd
