@@ -153,10 +153,28 @@ def test_only_what_the_data_narrow_is_identified(tmp_path):
     assert [result["parameters"][name]["identified"] for name in "abc"] == [False, False, True]
 
 
-def test_both_signs_of_a_squared_parameter_are_found(tmp_path):
-    outcome, assessment = inference(heat(tmp_path, "u_t = a^2*u_xx", "a: 'normal(0.3, 1)'")).run()
+@pytest.mark.parametrize("sampler", ["collapsed", "laplace"])
+def test_both_signs_of_a_squared_parameter_are_found(tmp_path, sampler):
+    source = heat(tmp_path, "u_t = a^2*u_xx", "a: 'normal(0.3, 1)'")
+    outcome, assessment = inference(source, sampler=sampler).run()
     assert_mean(assessment.values["a"] > 0, 1 / (1 + math.exp(-0.6 * 0.5**0.5)), slack=0.01)
     assert outcome.details["optima"] == 2
+
+
+def test_a_fast_oscillation_is_not_taken_for_noise(tmp_path):
+    text = """
+    domain: {t: [0, 5]}
+    fields: {y: [t]}
+    parameters: {k: "lognormal(log(50), 1.5)"}
+    equations: [y_tt + k*y = 0]
+    observations: [{file: data.csv, column: y}]
+    """
+    t = np.linspace(0, 5, 200)
+    y = np.cos(158**0.5 * t + 0.4) + np.random.default_rng(0).normal(0, 0.05, 200)
+    k = summary(with_data(tmp_path, text, t=t, y=y), sampler="laplace")["parameters"]["k"]
+    # A sinusoid's frequency has variance 24 sigma^2 / (n T^2).
+    assert k["sd"] == pytest.approx(2 * 158**0.5 * 0.05 * (24 / 200) ** 0.5 / 5, rel=0.2)
+    assert abs(k["mean"] - 158) < 4 * k["sd"]
 
 
 def test_conditions_that_fix_a_parameter_are_kept(tmp_path):
@@ -192,15 +210,22 @@ def test_a_parameter_in_an_observed_expression_is_recovered():
     assert abs(k["mean"] - 0.7) < 3.5 * k["sd"] < 0.03
 
 
-def test_learned_features_resolve_a_thin_layer(monkeypatch):
+@pytest.mark.parametrize(
+    ("equation", "solution"),
+    [
+        ("width*u_xx + u_x = 0", "exp(-x/width)"),
+        ("width*u_xx = 2*(u - 1)*u_x", "1 - tanh(x/width)"),
+    ],
+)
+def test_learned_features_resolve_a_thin_layer(monkeypatch, equation, solution):
     monkeypatch.setattr("bpinn_cli.samplers.gaussian.refinement.MOST_FEATURES", 0)
     layer = {
         "domain": {"x": [0, 1]},
         "fields": {"u": ["x"]},
         "parameters": {"width": "lognormal(log(0.01), 1)"},
-        "equations": ["width*u_xx + u_x = 0"],
+        "equations": [equation],
         "conditions": [{"at": "x = 0", "holds": "u = 1"}, {"at": "x = 1", "holds": "u = 0"}],
-        "truth": {"width": 0.004, "u": "exp(-x/width)"},
+        "truth": {"width": 0.004, "u": solution},
     }
     result = assert_exact(
         built_in("heat", **layer), slack=0.3, sigma=0.01, n=1000, network={"width": 12}

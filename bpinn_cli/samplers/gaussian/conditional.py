@@ -139,7 +139,7 @@ class Conditional:
         return free, torch.where(distance <= 5 * TOLERANCE, log_target - log_proposal, -math.inf)
 
     def profile(self, standard: Tensor) -> Tensor:
-        """The log density of (B, unknowns) z, with c at its mode and c's volume held as it is there.
+        """The log density of (B, unknowns) z, with c at its mode and c's volume held fixed.
 
         In a tangent space that volume changes by nats within a percent of a parameter, as the
         fixed basis stops matching the field. Holding it is like a Jeffreys prior on c.
