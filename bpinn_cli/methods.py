@@ -11,7 +11,7 @@ from bpinn_cli.model.network import Network
 from bpinn_cli.model.paper import PaperPosterior, check_paper_problem
 from bpinn_cli.model.spike_slab import SpikeSlab
 from bpinn_cli.problem.schema import Problem
-from bpinn_cli.samplers.adaptive import sampler as adaptive
+from bpinn_cli.samplers.adaptive.sampler import AdaptiveSampler
 from bpinn_cli.samplers.base import Budget, Sampler
 from bpinn_cli.samplers.gaussian.calibration import Calibration
 from bpinn_cli.samplers.gaussian.published import refine_published
@@ -28,15 +28,11 @@ def build_sampler(problem: Problem, settings: Settings) -> Sampler[Any]:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device={settings.device}: torch finds no such GPU. Use device=cpu.")
     if settings.prior.name == "adaptive_sparse":
-        return adaptive.build(problem, settings)
+        return AdaptiveSampler(problem, settings)
     if settings.model == "calibrated":
         calibration = Calibration(GaussianPosterior(problem, settings.device), settings)
         return GaussianSampler(calibration, partial(refine, calibration))
     return _paper_1(problem, settings)
-
-
-def _budget(settings: Settings, most: int) -> Budget:
-    return Budget(settings.chains, settings.draws, settings.sampler.max_draws or most)
 
 
 def _paper_1(problem: Problem, settings: Settings) -> Sampler[Any]:
@@ -52,5 +48,5 @@ def _paper_1(problem: Problem, settings: Settings) -> Sampler[Any]:
             calibration, lambda _, random: refine_published(calibration, posterior, network, random)
         )
     if settings.sampler.name == "sa_sgld":
-        return SgldSampler(posterior, prior, _budget(settings, 200), settings.sampler)
-    return SparseSampler(posterior, prior, _budget(settings, 8000), settings.sampler.searches)
+        return SgldSampler(posterior, prior, Budget.of(settings, 200), settings.sampler)
+    return SparseSampler(posterior, prior, Budget.of(settings, 8000), settings.sampler.searches)

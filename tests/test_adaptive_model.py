@@ -9,7 +9,12 @@ from scipy.integrate import quad
 
 from bpinn_cli.errors import InputError
 from bpinn_cli.model.activations import CUTOFF_KNOTS, CUTOFF_WEIGHTS
-from bpinn_cli.model.adaptive import AdaptivePosterior, check_adaptive_problem, measured_rows
+from bpinn_cli.model.adaptive import (
+    AdaptivePosterior,
+    check_adaptive_problem,
+    coarsened,
+    measured_rows,
+)
 from bpinn_cli.model.adaptive_prior import AdaptivePrior, Networks
 from bpinn_cli.model.network import Network
 from bpinn_cli.problem.reader import parse_problem
@@ -84,7 +89,7 @@ observations: [{column: g, of: (1 + x)*u, sigma: 0.3, simulate: {at: boundary}}]
 truth: {u: x}
 """
     problem = simulated(text)
-    posterior = AdaptivePosterior.of(measured_rows(problem), AdaptivePrior(1), 100.0)
+    posterior = AdaptivePosterior.of(coarsened(measured_rows(problem), 0), AdaptivePrior(1), 100.0)
     weights = torch.tensor([[1.0, 0.5, 2.0, -1.0]], dtype=torch.float64)
     data = problem.observations[0].data
     x = data.points[:, 0]

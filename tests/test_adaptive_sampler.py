@@ -9,13 +9,14 @@ import torch
 
 from bpinn_cli.api import fit
 from bpinn_cli.errors import InputError
+from bpinn_cli.model import adaptive
 from bpinn_cli.model.adaptive import check_adaptive_problem, measured_rows
 from bpinn_cli.problem.reader import parse_problem
 from bpinn_cli.problem.simulate import Experiment, simulate
 from bpinn_cli.results.trees import load_tree, save_tree
 from bpinn_cli.samplers.adaptive import search
 from bpinn_cli.samplers.adaptive.jumps import Basin
-from bpinn_cli.samplers.adaptive.sampler import Finds, build
+from bpinn_cli.samplers.adaptive.sampler import AdaptiveSampler, Finds
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.driver import sample
 from bpinn_cli.settings import parse_settings
@@ -44,7 +45,7 @@ def simulated(text, n):
 
 def sampler_for(text=TWO_NEURONS, **settings):
     settings = {"model": "paper", "chains": 2, "draws": 10, "sampler": {"searches": 1}} | settings
-    return build(simulated(text, 300), parse_settings(settings))
+    return AdaptiveSampler(simulated(text, 300), parse_settings(settings))
 
 
 def finish(sampler, start=None, on_step=lambda state: None):
@@ -97,8 +98,17 @@ def test_a_stated_cutoff_bounds_every_draw_and_a_guessed_one_is_doubted():
     assert state.draws.probes["u"].abs().max() <= 0.2 + 1e-12
     assert "unresolved" not in dict(sampler.conclude(state).doubts)
     guessing = sampler_for()
-    guessing.posterior = sampler.posterior
+    guessing.clip = sampler.clip
     assert "network.clip" in dict(guessing.conclude(state).doubts)["unresolved"]
+
+
+def test_cells_are_refined_until_they_give_the_raw_datas_posterior(monkeypatch):
+    monkeypatch.setitem(adaptive.CELLS, 1, 16)
+    sampler = sampler_for(sampler={"searches": 4})
+    state = finish(sampler)
+    assert state.level > 0 and state.shift < 0.15
+    assert not sampler.conclude(state).doubts
+    assert "cells" in dict(sampler.conclude(replace(state, shift=0.31)).doubts)["unresolved"]
 
 
 def test_data_without_a_signal_give_an_empty_network():
@@ -111,7 +121,7 @@ def test_a_chain_without_a_usable_basin_starts_at_the_best_fit(monkeypatch):
     sampler = sampler_for()
     last = finish(sampler).chains[0].network
     # Half a chi-square on 600 degrees of freedom has a mean of 300 and an sd of 17.
-    assert sampler.posterior.potential(last.workspace, last.weights) < 370
+    assert sampler.posterior().potential(last.workspace, last.weights) < 370
 
 
 def test_a_fixed_width_is_refused():

@@ -81,6 +81,29 @@ def test_laplace_is_ok_only_where_it_is_right():
     assert "Laplace" in rough["reasons"][0]
 
 
+def test_laplace_is_not_ok_where_the_field_bends_with_a_gaussian_parameter(tmp_path):
+    """The data say nothing of the rate, so its law is Gaussian, but exp(-rate t) is not."""
+    text = """
+    domain: {t: [0, 2]}
+    fields: {u: [t]}
+    parameters: {rate: "normal(1, 0.5)"}
+    equations: [u_t = -rate*u]
+    conditions: [{at: t = 0, holds: u = 1}]
+    observations: [{file: data.csv, column: u, sigma: 0.1}]
+    """
+    result = summary(with_data(tmp_path, text, t=[0.0, 0.0], u=[0.9, 1.1]), sampler="laplace")
+    assert result["status"] == "unconverged"
+    assert "Laplace" in result["reasons"][0]
+
+
+def test_a_long_run_keeps_a_bounded_number_of_networks():
+    states = []
+    inference(built_in("heat", **LOGISTIC), sigma=0.1, n=30, chains=2, draws=2100).run(
+        on_step=states.append
+    )
+    assert 120 <= len(states[-1].kept.free) <= 130 < 2 * 2100 / states[-1].moves
+
+
 def test_paper_1s_unnormalised_prior_is_sampled_exactly(tmp_path):
     """Against importance sampling of all the weights from their prior."""
     text = """
@@ -211,13 +234,13 @@ def test_a_parameter_in_an_observed_expression_is_recovered():
 
 
 @pytest.mark.parametrize(
-    ("equation", "solution"),
+    ("equation", "solution", "n"),
     [
-        ("width*u_xx + u_x = 0", "exp(-x/width)"),
-        ("width*u_xx = 2*(u - 1)*u_x", "1 - tanh(x/width)"),
+        ("width*u_xx + u_x = 0", "exp(-x/width)", 150_000),
+        ("width*u_xx = 2*(u - 1)*u_x", "1 - tanh(x/width)", 1000),
     ],
 )
-def test_learned_features_resolve_a_thin_layer(monkeypatch, equation, solution):
+def test_learned_features_resolve_a_thin_layer(monkeypatch, equation, solution, n):
     monkeypatch.setattr("bpinn_cli.samplers.gaussian.refinement.MOST_FEATURES", 0)
     layer = {
         "domain": {"x": [0, 1]},
@@ -228,14 +251,14 @@ def test_learned_features_resolve_a_thin_layer(monkeypatch, equation, solution):
         "truth": {"width": 0.004, "u": solution},
     }
     result = assert_exact(
-        built_in("heat", **layer), slack=0.3, sigma=0.01, n=1000, network={"width": 12}
+        built_in("heat", **layer), slack=0.3, sigma=(n / 1e7) ** 0.5, n=n, network={"width": 12}
     )
     assert result["features"] == "learned"
 
 
 def test_a_model_that_cannot_be_refined_enough_is_unresolved(monkeypatch):
     monkeypatch.setattr("bpinn_cli.samplers.gaussian.refinement.MOST_FEATURES", 0)
-    monkeypatch.setattr("bpinn_cli.samplers.gaussian.learning.MOST_MEASUREMENTS", 0)
+    monkeypatch.setattr("bpinn_cli.samplers.gaussian.learning.STAGES", ())
     result = summary(built_in("heat"), noise=0.01, n=500, network={"width": 6}, draws=8)
     assert any(reason.startswith("unresolved") for reason in result["reasons"])
 

@@ -8,7 +8,6 @@ from bpinn_cli.errors import InputError
 from bpinn_cli.model.network import Network
 from bpinn_cli.model.nodal import nodal_model
 from bpinn_cli.model.paper import PaperPosterior
-from bpinn_cli.model.polynomials import compress
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.settings import Physics
 
@@ -97,25 +96,6 @@ def test_the_nodal_model_follows_the_potential_near_its_reference():
     nodal = (NETWORK(near, model.nodes).output() @ model.matrix - model.target).square().sum(1) / 2
     exact = posterior.conditional(NETWORK, near).potential
     assert float((nodal - exact).std()) < 1e-3 * float(exact.std())
-
-
-@pytest.mark.parametrize("shape", ["square", "circle", "three sensors"])
-def test_compression_is_exact_for_polynomials(shape):
-    points = Random(3).uniform(900, 2)
-    if shape == "circle":
-        points = torch.stack([(7 * points[:, 0]).cos(), (7 * points[:, 0]).sin()], 1)
-    if shape == "three sensors":
-        points[:, 1] = (3 * points[:, 1]).floor()
-    values = Random(4).normal(900)
-    packed = compress(points, values, 7)
-
-    def field(at):
-        return (1 + at[:, 0] - at[:, 1] / 2) ** 5 + at[:, 0] ** 7
-
-    compressed = (field(packed.nodes) @ packed.mixing - packed.target).square().sum() + packed.rest
-    assert float(compressed) == pytest.approx(
-        float((field(points) - values).square().sum()), rel=1e-8
-    )
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,10 @@ from bpinn_cli.problem.reader import ProblemFile
 from bpinn_cli.problem.schema import Truth
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.sa_sgld import switch_on_probability
+from bpinn_cli.samplers.single_weight import local_move
 from bpinn_cli.samplers.sparse.chain import Chain
 from bpinn_cli.samplers.sparse.graph import BIAS
 from bpinn_cli.samplers.sparse.jumps import Basin, Catalogue
-from bpinn_cli.samplers.sparse.local import local_move
 from bpinn_cli.samplers.sparse.search import polish
 from bpinn_cli.settings import Physics
 

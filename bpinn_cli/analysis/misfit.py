@@ -7,7 +7,8 @@ from scipy import stats
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from bpinn_cli.model.polynomials import compress, degree_for
+from bpinn_cli.model.compression import project
+from bpinn_cli.model.polynomials import Polynomials, degree_for, varying_axes
 from bpinn_cli.problem.schema import Problem
 
 FALSE_ALARMS = 1e-3
@@ -52,8 +53,8 @@ def structure(points: Tensor, residuals: Tensor) -> list[float]:
 
 def _trend(points: Tensor, residuals: Tensor, size: int) -> float:
     """The F test of a regression on about `size` polynomials."""
-    varying = int((points != points[0]).any(0).sum())
-    fit = compress(points, residuals, degree_for(varying, min(size, len(points) // 3)))
+    degree = degree_for(varying_axes(points), min(size, len(points) // 3))
+    fit = project(Polynomials.around(points, degree), points, residuals)
     used, left = len(fit.target), len(points) - len(fit.target)
     if left < 4:
         return 1.0
@@ -70,7 +71,8 @@ def _neighbours(points: np.ndarray, residuals: np.ndarray) -> float:
     # Repeated sensors would otherwise all pick the same few neighbours.
     points = points + 1e-9 * generator.standard_normal(points.shape)
     rows = generator.permutation(count)[:NEIGHBOUR_ROWS]
-    near = KDTree(points).query(points[rows], min(NEIGHBOURS, count // 4) + 1)[1][:, 1:]
+    tree = KDTree(points, leafsize=32, balanced_tree=False, compact_nodes=False)
+    near = tree.query(points[rows], min(NEIGHBOURS, count // 4) + 1)[1][:, 1:]
     pairs = np.sort(np.column_stack([rows.repeat(near.shape[1]), near.ravel()]), axis=1)
     first, second = np.divmod(np.unique(pairs[:, 0] * count + pairs[:, 1]), count)
     products = residuals[first] * residuals[second]

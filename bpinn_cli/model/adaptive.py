@@ -2,8 +2,8 @@
 
     potential = sum((y - L clip(u))^2) / (2 sigma^2)
 
-over every measurement as it was given. While |u| <= F at all of them the cutoff does nothing, and
-the potential is a quadratic in the output layer. Shapes: B networks, K neurons in a layer.
+While |u| <= F at every measurement the cutoff does nothing, and the potential is a quadratic in the
+output layer. Shapes: B networks, K neurons in a layer.
 """
 
 import math
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from bpinn_cli.errors import InputError
 from bpinn_cli.model.adaptive_prior import AdaptivePrior, Networks
+from bpinn_cli.model.cells import Cells
 from bpinn_cli.model.network import Network
 from bpinn_cli.model.paper import check_paper_problem
 from bpinn_cli.model.rows import Rows
@@ -27,6 +28,9 @@ from bpinn_cli.workers import pieces
 BLOCK_ROWS = 2048
 NUMBERS_IN_CACHE = 100_000
 CLIP_MARGIN = 10.0
+CELLS = {1: 2048, 2: 16_384}
+SAME_POINT = 2.0**36
+"""A grid so fine that only repeated points share a cell."""
 
 
 def check_adaptive_problem(problem: Problem) -> None:
@@ -60,6 +64,20 @@ def measured_rows(problem: Problem, device: str = "cpu") -> list[Rows]:
             raise InputError(f"the 'of' of '{observation.name}' is not finite at some of its rows.")
         parts.append(rows)
     return parts
+
+
+def cells_for(rows: Rows, level: int) -> int | None:
+    """How many cells to average these rows over, if any. Each level has four times as many."""
+    count: int = CELLS.get(rows.points.shape[1], 32_768) * 4**level
+    return count if len(rows) > 1.5 * count else None
+
+
+def coarsened(measured: list[Rows], level: int) -> list[Rows]:
+    def cells(rows: Rows) -> Cells:
+        count = cells_for(rows, level)
+        return Cells.about(count, rows.points) if count else Cells.on_grid(rows.points, SAME_POINT)
+
+    return [rows.merged(cells(rows)) for rows in measured]
 
 
 def default_clip(measured: list[Rows], length: float) -> float:
@@ -140,8 +158,7 @@ class AdaptivePosterior:
 
     @classmethod
     def of(cls, measured: list[Rows], prior: AdaptivePrior, clip: float) -> "AdaptivePosterior":
-        distinct = [rows.merged(rows.points) for rows in measured]
-        blocks = [rows.piece(part) for rows in distinct for part in pieces(len(rows), BLOCK_ROWS)]
+        blocks = [rows.piece(part) for rows in measured for part in pieces(len(rows), BLOCK_ROWS)]
         return cls(blocks, prior, clip)
 
     @cached_property

@@ -19,9 +19,19 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from bpinn_cli.model.compression import Compression
 from bpinn_cli.model.fields import Ensemble, probe_points
 from bpinn_cli.model.gaussian_prior import FieldModel
-from bpinn_cli.model.terms import Rule, Tangent, Term, Values, observation_term, relation_terms
+from bpinn_cli.model.terms import (
+    Rule,
+    Tangent,
+    Term,
+    Values,
+    compressed_term,
+    observation_term,
+    relation_terms,
+)
+from bpinn_cli.model.triangles import log_determinant
 from bpinn_cli.problem.calculus import Jet, is_affine, jets_in
 from bpinn_cli.problem.schema import Problem
 
@@ -33,7 +43,7 @@ class Model:
     """One discretisation of the posterior, with a point (c, z) in it.
 
     Each relation has a quadrature rule, and a strength that multiplies its mean square. `degree`
-    is that of the measurements' compression.
+    is that of the measurements' compression, unless they are averaged over `cells`.
     """
 
     fields: tuple[FieldModel, ...]
@@ -42,6 +52,7 @@ class Model:
     strengths: tuple[float, ...]
     degree: int | None
     normalisation: Normalisation
+    cells: tuple[Compression | None, ...] = ()
 
     @property
     def free(self) -> Tensor:
@@ -56,6 +67,10 @@ class Model:
     @property
     def width(self) -> int:
         return max(field.form.network.sizes[-2] for field in self.fields)
+
+    @property
+    def is_learned(self) -> bool:
+        return self.fields[0].is_learned
 
     def at(self, free: Tensor, standard: Tensor) -> "Model":
         parts = zip(self.fields, self.blocks, strict=True)
@@ -98,21 +113,25 @@ class GaussianPosterior:
 
     def _data_terms(self, degree: int | None) -> list[Term]:
         problem = self.problem
-        return [observation_term(problem, o, degree).to(self.device) for o in problem.observations]
+        return [compressed_term(problem, o, degree).to(self.device) for o in problem.observations]
+
+    def measured(self, model: Model) -> list[Term]:
+        if not model.cells:
+            return self.data_terms(model.degree)
+        pairs = zip(self.problem.observations, model.cells, strict=True)
+        return [observation_term(self.problem, *pair).to(self.device) for pair in pairs]
 
     @cached_property
     def is_linear(self) -> bool:
         """Whether every residual is affine in the fields, whatever the parameters."""
         problem = self.problem
-        expressions = [relation.residual for relation in problem.relations]
-        expressions += [observation.of for observation in problem.observations]
         return not (problem.positive or any(o.lognormal for o in problem.observations)) and all(
-            is_affine(e, [jet.symbol for jet in jets_in(e)]) for e in expressions
+            is_affine(e, [jet.symbol for jet in jets_in(e)]) for e in problem.expressions
         )
 
     def system(self, model: Model) -> "System":
         physics = relation_terms(self.problem, model.rules, model.strengths, self.device)
-        return System(self, model, physics, self.data_terms(model.degree))
+        return System(self, model, physics, self.measured(model))
 
     def numbers(self, standard: Tensor) -> "Numbers":
         mapped = {
@@ -207,13 +226,14 @@ class System:
             groups[is_prior].append(term.residual(values | numbers.values) / sigma)
         return torch.cat(groups[True] + groups[False], 1)
 
-    def field_change(self, step: Tensor) -> Tensor:
-        """The most that each of the (B, M) steps moves a field at a probe, in the field's scale."""
-        parts = zip(self.probe_basis.parts.values(), self.model.fields, strict=True)
-        changes = [
-            step[:, block] @ matrix / field.form.scale for (block, _, matrix), field in parts
-        ]
-        return torch.cat(changes, 1).abs().amax(1)
+    def probes(self, free: Tensor) -> Tensor:
+        """The networks' values at the probes, as (B, fields, probes)."""
+        return torch.stack(list(self.probe_basis.values(free).values()), 1)
+
+    def probe_changes(self, steps: Tensor) -> Tensor:
+        """The same for changes of c."""
+        parts = self.probe_basis.parts.values()
+        return torch.stack([steps[:, block] @ matrix for block, _, matrix in parts], 1)
 
     def remainder(self, standard: Tensor, numbers: Numbers) -> Tensor:
         """The part of -log density that c has no share in."""
@@ -288,17 +308,3 @@ class System:
                 rows[:, block] += term.weigh(slope * matrix)
         if joint:
             rows[:, self.size : -1] = term.parameter_slopes(tangent, numbers.slopes)
-
-
-def triangle(rows: Tensor) -> Tensor:
-    """The square R of the QR factorisation of (B, columns, rows).
-
-    The normal equations would square a condition number that is already near 1e9.
-    """
-    columns = rows.shape[1]
-    factor = (torch.geqrf(rows.mT).a if rows.shape[2] else rows.mT)[:, :columns].triu()
-    return torch.nn.functional.pad(factor, (0, 0, 0, columns - factor.shape[1]))
-
-
-def log_determinant(factor: Tensor, size: int) -> Tensor:
-    return factor.diagonal(dim1=-2, dim2=-1)[..., :size].abs().log().sum(-1)

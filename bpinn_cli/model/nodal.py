@@ -40,9 +40,9 @@ def nodal_model(
     faces = [face.quadrature(2 * size)[0] for face in problem.domain.boundary]
     candidates = torch.cat([problem.domain.interior.quadrature(8 * size)[0], *faces])
     candidates = candidates.to(posterior.device)
-    polynomials = Polynomials(candidates, degree_for(len(coordinates), size))
+    polynomials = Polynomials.around(candidates, degree_for(len(coordinates), size))
     nodes = candidates[choose_nodes(torch.linalg.qr(polynomials(candidates).T).Q.T)]
-    cardinal = torch.linalg.pinv(polynomials(nodes))
+    cardinal = torch.linalg.inv(polynomials(nodes))
     bases = [
         {
             jet: cardinal @ polynomials(term.points, jet.order(coordinates))

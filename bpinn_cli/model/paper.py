@@ -18,7 +18,8 @@ from bpinn_cli.errors import InputError
 from bpinn_cli.model.fields import Form, probe_points
 from bpinn_cli.model.network import Network
 from bpinn_cli.model.polynomials import degree_for
-from bpinn_cli.model.terms import Term, Values, observation_term, relation_terms
+from bpinn_cli.model.terms import Term, Values, compressed_term, relation_terms
+from bpinn_cli.model.triangles import log_determinant
 from bpinn_cli.problem.calculus import Jet, is_affine
 from bpinn_cli.problem.schema import Problem, Relation
 from bpinn_cli.settings import Physics
@@ -31,15 +32,13 @@ RAW = FINEST_LEVEL + 1
 
 def check_paper_problem(problem: Problem) -> None:
     """Refuse what lies outside the papers' class H0 u + theta' H1 u = f."""
-    expressions = [relation.residual for relation in problem.relations]
-    expressions += [observation.of for observation in problem.observations]
     symbols = [Symbol(name) for name in problem.parameters]
     needs = {
         "one field, of all the coordinates and with no 'positive'": not problem.positive
         and list(problem.space.arguments.values()) == [problem.domain.coordinates],
         "normal priors without bounds": all(p.is_gaussian for p in problem.parameters.values()),
         "equations that are linear in the parameters": all(
-            is_affine(expression, symbols) for expression in expressions
+            is_affine(expression, symbols) for expression in problem.expressions
         ),
         "normal noise with a stated sigma": all(
             isinstance(o.sigma, float) and not o.lognormal for o in problem.observations
@@ -97,7 +96,7 @@ class PaperPosterior:
         terms = []
         for observation in self.problem.observations:
             assert isinstance(observation.sigma, float)
-            term = observation_term(self.problem, observation, self.degree)
+            term = compressed_term(self.problem, observation, self.degree)
             terms.append(term.scaled(1 / observation.sigma).to(self.device))
         return terms
 
@@ -125,6 +124,18 @@ class PaperPosterior:
     def form(self, network: Network) -> Form:
         return Form.raw(self.problem.fields[0], self.problem.space, network)
 
+    def jets(self, network: Network, weights: Tensor, terms: list[Term]) -> list[Values]:
+        """Each term's, from one pass through the network for all that need the same ones."""
+        form, found = self.form(network), {}
+        for jets in dict.fromkeys(tuple(term.operator.jets) for term in terms):
+            alike = {i: t.points for i, t in enumerate(terms) if tuple(t.operator.jets) == jets}
+            values = form(weights, torch.cat([*alike.values()]), jets).values()
+            parts = {
+                name: own.split([*map(len, alike.values())], 1) for name, own in values.items()
+            }
+            found |= {i: {name: own[k] for name, own in parts.items()} for k, i in enumerate(alike)}
+        return [found[index] for index in range(len(terms))]
+
     def parameters(self, standard: Tensor) -> dict[str, Tensor]:
         priors = self.problem.parameters.items()
         return {name: prior.value(standard[:, i, None]) for i, (name, prior) in enumerate(priors)}
@@ -143,12 +154,10 @@ class PaperPosterior:
         return Conditional(*(torch.cat(part) for part in zip(*parts, strict=True)))
 
     def _conditional(self, network: Network, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        form, count = self.form(network), len(self.problem.parameters)
+        terms, count = self.data_terms + self.physics_terms, len(self.problem.parameters)
         origin = weights.new_zeros(len(weights), count)
-        rows = [
-            self.regression(term, form(weights, term.points, term.operator.jets).values(), origin)
-            for term in self.data_terms + self.physics_terms
-        ]
+        jets = self.jets(network, weights, terms)
+        rows = [self.regression(term, own, origin) for term, own in zip(terms, jets, strict=True)]
         residual, slopes = (torch.cat(part, -1) for part in zip(*rows, strict=True))
         precision = slopes @ slopes.mT + torch.eye(count).to(weights)
         cholesky = torch.linalg.cholesky_ex(precision).L
@@ -156,7 +165,7 @@ class PaperPosterior:
         if self.physics.enabled:
             fitted = residual + (mean[:, None] @ slopes)[:, 0]
             potential = (fitted.square().sum(1) + mean.square().sum(1)) / 2
-            potential = potential + cholesky.diagonal(dim1=1, dim2=2).log().sum(1)
+            potential = potential + log_determinant(cholesky)
         else:
             errors = torch.cat([row for row, _ in rows[: len(self.data_terms)]], 1)
             potential = errors.square().sum(1) / 2

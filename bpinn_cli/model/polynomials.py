@@ -1,23 +1,25 @@
-"""Polynomial interpolation at scattered nodes, and the compression of measurements by it."""
+"""Polynomials in several variables, and interpolation by them at scattered nodes."""
 
 import math
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
-import scipy.linalg
 import torch
-from numpy.polynomial import legendre
+from numpy.polynomial import chebyshev
 from torch import Tensor
 
 from bpinn_cli.problem.calculus import Order
-from bpinn_cli.workers import each, pieces
 
-RANK_TOLERANCE = 1e-10
+LARGEST_CARDINAL = 3.0
 
 
 def polynomial_count(dimension: int, degree: int) -> int:
     return math.comb(degree + dimension, dimension)
+
+
+def varying_axes(points: Tensor) -> int:
+    low, high = points.aminmax(dim=0)
+    return int((high > low).sum())
 
 
 def degree_for(dimension: int, count: int) -> int:
@@ -36,70 +38,58 @@ def _exponents(dimension: int, degree: int) -> list[Order]:
 
 
 class Polynomials:
-    """Legendre products up to a total degree, on the bounding box of some points."""
+    """Products of Chebyshev polynomials up to a total degree, on a box."""
 
-    def __init__(self, points: Tensor, degree: int) -> None:
-        low, high = points.aminmax(dim=0)
+    def __init__(self, low: Tensor, high: Tensor, degree: int) -> None:
         self.axes = (high > low).nonzero()[:, 0].tolist()
-        self.centre, self.half_width = (low + high) / 2, (high - low) / 2
-        self.degree = degree
+        self.low, self.high, self.degree = low, high, degree
         self.exponents = torch.tensor(_exponents(len(self.axes), degree), dtype=torch.long)
+
+    @classmethod
+    def around(cls, points: Tensor, degree: int) -> "Polynomials":
+        return cls(*points.aminmax(dim=0), degree)
+
+    def __len__(self) -> int:
+        return len(self.exponents)
+
+    def along(self, axes: list[int], degree: int) -> "Polynomials":
+        """Those in some of the axes alone, up to another degree."""
+        high = self.low.clone()
+        high[axes] = self.high[axes]
+        return Polynomials(self.low, high, degree)
 
     def __call__(self, points: Tensor, order: Order | None = None) -> Tensor:
         """The derivatives of this order, as (polynomials, points)."""
-        values = points.new_ones(len(self.exponents), len(points))
+        factors = []
         for axis, exponents in zip(self.axes, self.exponents.T, strict=True):
-            times, half = order[axis] if order else 0, float(self.half_width[axis])
-            unit = ((points[:, axis] - self.centre[axis]) / half).cpu().numpy()
-            series = legendre.legder(np.eye(self.degree + 1), times, scl=1 / half)
-            table = series.T @ legendre.legvander(unit, len(series) - 1).T
-            values *= torch.from_numpy(table)[exponents].to(points)
-        return values
+            half = float(self.high[axis] - self.low[axis]) / 2
+            unit = ((points[:, axis] - self.low[axis]) / half - 1).cpu().numpy()
+            table = chebyshev.chebvander(unit, self.degree).T
+            if order and order[axis]:
+                series = chebyshev.chebder(np.eye(self.degree + 1), order[axis], scl=1 / half)
+                table = series.T @ table[: len(series)]
+            factors.append(
+                torch.from_numpy(table).to(points).index_select(0, exponents.to(points.device))
+            )
+        return reduce(Tensor.mul_, factors) if factors else points.new_ones(1, len(points))
 
 
 def choose_nodes(basis: Tensor) -> Tensor:
-    """The best points to interpolate at, for an orthonormal (functions, points) basis."""
-    _, pivots = scipy.linalg.qr(basis.cpu().numpy(), mode="r", pivoting=True)
-    return torch.from_numpy(pivots[: len(basis)]).long()
+    """Good points to interpolate at, for an orthonormal (functions, points) basis.
 
-
-@dataclass(frozen=True)
-class Compression:
-    """sum((g(points) - y)^2) = |g(nodes) @ mixing - target|^2 + rest, for any polynomial g."""
-
-    nodes: Tensor
-    mixing: Tensor
-    target: Tensor
-    rest: float
-
-
-def compress(points: Tensor, values: Tensor, degree: int) -> Compression:
-    """Project measurements on the polynomials, which are then known by their values at nodes.
-
-    The nodes are among the points, so they lie on whatever set the sensors do.
+    Gaussian elimination picks them. Exchanges then raise the determinant, until no cardinal
+    function is much above one at any of the points.
     """
-    polynomials = Polynomials(points, degree)
-
-    def triangle(rows: Tensor) -> Tensor:
-        factor: Tensor = torch.linalg.qr(rows, mode="r").R
-        return factor
-
-    def reduce(part: slice) -> Tensor:
-        total = points.new_zeros(0, len(polynomials.exponents) + 1)
-        for block in pieces(part.stop - part.start, 4096):
-            rows = torch.cat([polynomials(points[part][block]), values[part][None, block]])
-            total = triangle(torch.cat([total.T, rows], 1).T)
-        return total
-
-    factor = triangle(torch.cat(each(reduce, pieces(len(points), 65_536))))
-    left, scales, right = torch.linalg.svd(factor[:, :-1], full_matrices=False)
-    kept = scales > RANK_TOLERANCE * scales[0]
-    target = factor[:, -1] @ left[:, kept]
-    rest = float((factor[:, -1] - left[:, kept] @ target).square().sum())
-
-    sample = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
-    extremes = torch.cat([points.argmin(0), points.argmax(0)])
-    candidates = points[torch.cat([sample[: 2000 + 4 * len(scales)].to(extremes), extremes])]
-    basis = (right[kept] / scales[kept, None]) @ polynomials(candidates)
-    chosen = choose_nodes(basis)
-    return Compression(candidates[chosen], torch.linalg.pinv(basis[:, chosen]), target, rest)
+    order = torch.arange(basis.shape[1]).numpy()
+    for row, pivot in enumerate(torch.linalg.lu_factor(basis.T).pivots.tolist()):
+        order[[row, pivot - 1]] = order[[pivot - 1, row]]
+    chosen = torch.from_numpy(order[: len(basis)])
+    cardinal = torch.linalg.solve(basis[:, chosen], basis).contiguous()
+    while True:
+        node, point = divmod(int(cardinal.abs().argmax()), len(order))
+        if not cardinal[node, point].abs() > LARGEST_CARDINAL:
+            return chosen
+        column = cardinal[:, point].clone()
+        column[node] -= 1
+        cardinal.addr_(column, cardinal[node] / cardinal[node, point], alpha=-1)
+        chosen[node] = point

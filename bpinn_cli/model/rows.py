@@ -13,6 +13,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from bpinn_cli.model.cells import Cells
 from bpinn_cli.model.terms import Term
 from bpinn_cli.problem.calculus import Order
 
@@ -56,23 +57,13 @@ class Rows:
         rest = 0.0 if part.start else self.rest
         return Rows(self.points[part], coefficients, self.target[part], rest)
 
-    def merged(self, keys: Tensor) -> "Rows":
-        """One row, at the centroid, for each set of equal keys. Exact for repeated points."""
-        cells = torch.zeros_like(keys[:, 0], dtype=torch.long)
-        for column in keys.T:
-            ranks = column.unique(return_inverse=True)[1]
-            cells = (cells * len(keys) + ranks).unique(return_inverse=True)[1]
-        counts = cells.bincount().to(self.target)
-
-        def total(values: Tensor) -> Tensor:
-            # On a GPU the order of these additions would vary from run to run.
-            sums = torch.zeros(len(counts), *values.shape[1:], dtype=values.dtype)
-            return sums.index_add_(0, cells.cpu(), values.cpu()).to(values)
-
-        target = total(self.target) / counts.sqrt()
+    def merged(self, cells: Cells) -> "Rows":
+        """One row, at the centroid, for each cell. Exact for repeated points."""
+        roots = cells.counts.sqrt()
+        target = cells.sum(self.target) / roots
         return Rows(
-            total(self.points) / counts[:, None],
-            {order: total(values) / counts.sqrt() for order, values in self.coefficients.items()},
+            cells.mean(self.points),
+            {order: cells.sum(values) / roots for order, values in self.coefficients.items()},
             target,
             self.rest + float(self.target.square().sum() - target.square().sum()),
         )

@@ -9,7 +9,8 @@ import torch
 from sympy import Expr, Symbol
 from torch import Tensor
 
-from bpinn_cli.model.polynomials import compress, polynomial_count
+from bpinn_cli.model.compression import Compression, compress
+from bpinn_cli.model.polynomials import polynomial_count, varying_axes
 from bpinn_cli.problem.calculus import Jet, jets_in
 from bpinn_cli.problem.formula import Formula
 from bpinn_cli.problem.schema import Observation, Problem, Relation, geometry
@@ -147,15 +148,21 @@ def relation_terms(
     ]
 
 
-def observation_term(problem: Problem, observation: Observation, degree: int | None = None) -> Term:
-    """The sum of squared errors, compressed to polynomials of `degree` where that is shorter."""
-    points, values = observation.data.points, observation.data.values
+def observation_term(
+    problem: Problem, observation: Observation, packed: Compression | None = None
+) -> Term:
+    """The sum of squared errors, of the raw measurements unless they come `packed`."""
     expression = sympy.log(observation.of) if observation.lognormal else observation.of
-    values = values.log() if observation.lognormal else values
-    weights, rest = torch.ones_like(values), 0.0
-    varying = int((points != points[0]).any(0).sum())
-    if degree is not None and 1.5 * polynomial_count(varying, degree) < len(points):
-        packed = compress(points, values, degree)
-        points, weights, values, rest = packed.nodes, packed.mixing, packed.target, packed.rest
-    places = geometry(problem.domain, points, expression)
-    return Term(in_networks(problem, expression), points, places, weights, values, rest)
+    values = observation.additive
+    rows = packed or Compression(observation.data.points, torch.ones_like(values), values, 0.0)
+    places = geometry(problem.domain, rows.nodes, expression)
+    operator = in_networks(problem, expression)
+    return Term(operator, rows.nodes, places, rows.mixing, rows.target, rows.rest)
+
+
+def compressed_term(problem: Problem, observation: Observation, degree: int | None) -> Term:
+    """The same, projected on the polynomials of a degree where that is shorter."""
+    points = observation.data.points
+    is_shorter = degree and 1.5 * polynomial_count(varying_axes(points), degree) < len(points)
+    packed = compress(points, observation.additive, degree) if degree and is_shorter else None
+    return observation_term(problem, observation, packed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from sympy import Expr
@@ -72,10 +73,15 @@ class Observation:
     def sigma_name(self) -> str:
         return f"sigma_{self.name}"
 
-    @property
+    @cached_property
+    def additive(self) -> Tensor:
+        """The measurements, on the scale where the noise is added."""
+        return self.data.values.log() if self.lognormal else self.data.values
+
+    @cached_property
     def spread(self) -> float:
-        """The size of the measurements' variation, on the scale where the noise is added."""
-        values = self.data.values.log() if self.lognormal else self.data.values
+        """The size of their variation."""
+        values = self.additive
         return float(values.std(correction=0)) or float(values.abs().max()) or 1.0
 
     @property

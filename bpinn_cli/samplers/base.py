@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bpinn_cli.model.fields import Ensemble
+from bpinn_cli.settings import Settings
 
 TOLERATED_SHIFT = 0.3
 """How far, in posterior sd, a finer calculation may move an answer that counts as resolved."""
@@ -104,6 +105,11 @@ class Budget:
     draws: int | None
     most: int
 
+    @classmethod
+    def of(cls, settings: Settings, most: int) -> "Budget":
+        """`most` is the sampler's own limit, which the user's replaces."""
+        return cls(settings.chains, settings.draws, settings.sampler.max_draws or most)
+
     def block(self, state: State, usual: int) -> int:
         return min(usual, (self.draws or self.most) - (state.draws.length if state.draws else 0))
 
@@ -133,6 +139,10 @@ class Random:
 
     def integers(self, high: int, *shape: int) -> Tensor:
         return self.tensor(self.numpy.integers(high, size=shape))
+
+    def choice(self, shares: Tensor, *shape: int) -> Tensor:
+        """Indices, drawn with these probabilities."""
+        return self.tensor(self.numpy.choice(len(shares), shape, p=shares.cpu().numpy()))
 
     def accepts(self, log_ratio: Tensor) -> Tensor:
         """Metropolis decisions. A NaN ratio is a rejection."""

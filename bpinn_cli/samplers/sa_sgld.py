@@ -81,10 +81,10 @@ class SgldSampler:
 
     def _misfit(self, terms: list[Term], weights: Tensor, standard: Tensor) -> Tensor:
         parameters = self.posterior.parameters(standard[None])
-        jets = [
-            self.form(weights[None], term.points, term.operator.jets).values() for term in terms
+        jets = self.posterior.jets(self.prior.network, weights[None], terms)
+        residuals = [
+            term.residual({**own, **parameters}) for term, own in zip(terms, jets, strict=True)
         ]
-        residuals = [term.residual(own | parameters) for term, own in zip(terms, jets, strict=True)]
         return torch.cat(residuals, 1).square().sum() / 2
 
     def gradient(self, terms: list[Term], weights: Tensor, standard: Tensor) -> Tensor:

@@ -18,9 +18,11 @@ from torch.nn.functional import normalize
 
 from bpinn_cli.model.adaptive import AdaptivePosterior, OutputLaw, output_layer, with_output_layer
 from bpinn_cli.model.adaptive_prior import Networks
+from bpinn_cli.model.triangles import log_determinant
 from bpinn_cli.samplers.adaptive.ridges import Fitter, Ridges, Slab
 from bpinn_cli.samplers.adaptive.scales import ScaleFreePrior, rescale
 from bpinn_cli.samplers.base import Random
+from bpinn_cli.samplers.student import Student
 
 FREEDOM = 12.0
 
@@ -63,6 +65,10 @@ class Basin:
         signs = mode.coefficients[0].sign()
         return cls(directions / top, anchor, free, factor, signs, slab.ridge[0], slab.pull[0])
 
+    @property
+    def law(self) -> Student:
+        return Student(len(self.factor), FREEDOM)
+
     @cached_property
     def _kinds(self) -> Tensor:
         return _kinds(self.centre, self.signs[1:])
@@ -96,16 +102,10 @@ class Basin:
         ordered = directions.take_along_dim(order[..., None], 1)
         anchors = ordered.take_along_dim(self.anchor[None], 2) * self.centre.gather(1, self.anchor)
         paired = (partners == torch.arange(len(self.centre)).to(partners)) & (closest > -2)
-        size, entering = len(self.factor), self.free.sum(1) + 1
-        density = (
-            math.lgamma((FREEDOM + size) / 2)
-            - math.lgamma(FREEDOM / 2)
-            - size / 2 * math.log(FREEDOM * math.pi)
-            - (FREEDOM + size) / 2 * (self.standardised(ordered).square().sum(1) / FREEDOM).log1p()
-            - self.factor.diagonal().log().sum()
-            # The chart stretches the sphere's area by |anchor|^-m.
-            - (entering * anchors[..., 0].log()).sum(1)
-        )
+        squares = self.standardised(ordered).square().sum(1)
+        density = self.law.log_density(squares) - log_determinant(self.factor)
+        # The chart stretches the sphere's area by |anchor|^-m, for m weights that are on.
+        density -= ((self.free.sum(1) + 1) * anchors[..., 0].log()).sum(1)
         return density.where((paired & (anchors[..., 0] > 0)).all(1), -math.inf), order
 
 
@@ -186,11 +186,8 @@ class Catalogue:
     ) -> Offers:
         """Independent proposals from one basin."""
         basin = self.basins[index]
-        stretch = random.tensor(random.numpy.chisquare(FREEDOM, (count, 1))) / FREEDOM
-        standard = random.normal(count, len(basin.factor)) / stretch.sqrt()
-        return self._offer(
-            posterior, index, standard, random.normal(count, len(basin.signs)), random
-        )
+        standard, noise = basin.law.draw(count, random), random.normal(count, len(basin.signs))
+        return self._offer(posterior, index, standard, noise, random)
 
     def propose_near(
         self, posterior: AdaptivePosterior, here: Position, step: float, count: int, random: Random
@@ -221,7 +218,7 @@ class Catalogue:
         labels = self._labels(shape, directions, coefficients)[:, 0]
         if not labels.isfinite().any():
             return None
-        index = int(random.numpy.choice(len(labels), p=labels.softmax(0).cpu().numpy()))
+        index = int(random.choice(labels.softmax(0)))
         basin = self.basins[index]
         order = basin.match(directions, coefficients)[1][0]
         directions = directions[:, order]

@@ -18,7 +18,7 @@ from bpinn_cli.model.adaptive_prior import Networks
 from bpinn_cli.model.spike_slab import LOG_ROOT_TWO_PI
 from bpinn_cli.samplers.adaptive.scales import rescale
 from bpinn_cli.samplers.base import Random
-from bpinn_cli.samplers.sparse.local import local_move
+from bpinn_cli.samplers.single_weight import local_move
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from bpinn_cli.model.adaptive import OutputLaw, Quadratic
 from bpinn_cli.model.adaptive_prior import AdaptivePrior
 from bpinn_cli.model.rows import Rows
 from bpinn_cli.model.spike_slab import LOG_ROOT_TWO_PI
+from bpinn_cli.model.triangles import log_determinant
 from bpinn_cli.samplers.adaptive.scales import ScaleFreePrior, bound_power
 from bpinn_cli.workers import pieces
 
@@ -105,7 +106,10 @@ class Slab:
 
 @dataclass(frozen=True)
 class Linearisation:
-    """J J' and J y for the Jacobian J in eta, the best coefficients, and the potentials there."""
+    """J J' and J y for the Jacobian J in eta, the best coefficients, and the potentials there.
+
+    `ridge` and `pull` are those of the `Slab` at these coefficients.
+    """
 
     directions: Tensor
     coefficients: Tensor
@@ -113,6 +117,8 @@ class Linearisation:
     moment: Tensor
     misfit: Tensor
     objective: Tensor
+    ridge: Tensor
+    pull: Tensor
 
     def where(self, keep: Tensor, other: "Linearisation") -> "Linearisation":
         pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
@@ -143,9 +149,10 @@ class Fitter:
         slab = Slab.at(self.prior, directions, guess)
         coefficients = OutputLaw(quadratic, directions.any(2), slab.ridge, slab.pull).outputs()
         misfit = quadratic(coefficients)
-        objective = misfit + Slab.at(self.prior, directions, coefficients).value
+        slab = Slab.at(self.prior, directions, coefficients)
+        objective = (misfit + slab.value).nan_to_num(math.inf)
         return Linearisation(
-            directions, coefficients, gram, moment, misfit, objective.nan_to_num(math.inf)
+            directions, coefficients, gram, moment, misfit, objective, slab.ridge, slab.pull
         )
 
     def precision(self, here: Linearisation, damping: Tensor | None = None) -> Tensor:
@@ -157,9 +164,8 @@ class Fitter:
         if damping is not None:
             typical = here.gram.diagonal(dim1=1, dim2=2).sum(1) / on.sum((1, 2)).clamp(min=1)
             turning = turning + (damping * typical)[:, None]
-        ridge = Slab.at(self.prior, directions, here.coefficients).ridge
         blocks = (on.diag_embed() - radial) * turning[..., None, None] + (1 - on).diag_embed()
-        blocks += 9 * ridge[..., None, None] * radial
+        blocks += 9 * here.ridge[..., None, None] * radial
         precision = here.gram.clone()
         precision.diagonal(dim1=1, dim2=2).mul_(1 + 1e-12)
         by_ridge = precision.view(-1, slots, size, slots, size)
@@ -169,9 +175,8 @@ class Fitter:
     def _step(self, here: Linearisation, damping: Tensor) -> Tensor:
         """The next directions."""
         directions, coefficients = here.directions, here.coefficients
-        slab = Slab.at(self.prior, directions, coefficients)
         position = (directions * coefficients[..., None] / 3).flatten(1)
-        pressure = 3 * directions * (slab.ridge * coefficients - slab.pull)[..., None]
+        pressure = 3 * directions * (here.ridge * coefficients - here.pull)[..., None]
         force = (here.moment - pressure.flatten(1))[..., None] - here.gram @ position[..., None]
         cholesky = torch.linalg.cholesky_ex(self.precision(here, damping)).L
         eta = torch.cholesky_solve(force, cholesky).view_as(directions)
@@ -200,7 +205,7 @@ class Fitter:
         per_ridge = math.log(3) + entering * LOG_ROOT_TWO_PI
         per_ridge -= (entering - 1) * here.coefficients.abs().clamp(min=1e-4).log()
         volume = (per_ridge * (entering > 0)).sum(1)
-        volume -= cholesky.diagonal(dim1=1, dim2=2).log().sum(1)
+        volume -= log_determinant(cholesky)
         prior = ScaleFreePrior(self.prior, here.directions, here.coefficients).log_marginal
         score: Tensor = (here.misfit - volume - prior).masked_fill(failed > 0, math.inf)
         return score.nan_to_num(math.inf, math.inf, math.inf)

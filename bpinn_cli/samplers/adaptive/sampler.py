@@ -1,8 +1,6 @@
 """Paper 2's posterior: each chain searches for basins by itself, warms up, and then samples.
 
-Chains share no network and no draw. All that passes between them is a score: a chain whose best
-evidence is below another's searches again. Searches need one hidden layer, so deeper networks
-start empty and make local moves only.
+Searches need one hidden layer, so deeper networks start empty and make local moves only.
 """
 
 import math
@@ -16,24 +14,26 @@ from torch import Tensor
 from bpinn_cli.errors import InputError
 from bpinn_cli.model.adaptive import (
     AdaptivePosterior,
+    cells_for,
     check_adaptive_problem,
+    coarsened,
     default_clip,
     measured_rows,
 )
 from bpinn_cli.model.adaptive_prior import AdaptivePrior, Networks
 from bpinn_cli.model.fields import Ensemble, Form, probe_points
+from bpinn_cli.model.rows import Rows
 from bpinn_cli.problem.schema import Problem
 from bpinn_cli.samplers.adaptive.chain import Chain
 from bpinn_cli.samplers.adaptive.ridges import Ridges
 from bpinn_cli.samplers.adaptive.search import FINALISTS, FINE, MOST_RIDGES, Search
 from bpinn_cli.samplers.adaptive.warm_up import chain_from, empty_chain, sweeps_in_block
-from bpinn_cli.samplers.base import Budget, Draws, Outcome, Random, State, spread
+from bpinn_cli.samplers.base import TOLERATED_SHIFT, Budget, Draws, Outcome, Random, State, spread
+from bpinn_cli.samplers.searches import Searched, Standings
 from bpinn_cli.settings import Settings
-from bpinn_cli.workers import each
+from bpinn_cli.workers import each, pieces
 
 LEAST_SEARCHES = 2
-LAG = 1.0
-"""A search whose best basin is this many nats behind another's has not found the same one."""
 WARM_UP_SWEEPS = 24
 LEAST_DRAWS = 100
 KEPT = 400
@@ -41,9 +41,8 @@ MOST_IN_TAIL = 0.02
 
 
 @dataclass(frozen=True)
-class Finds:
+class Finds(Searched):
     finalists: Ridges | None = None
-    searches: int = 0
 
     @property
     def score(self) -> float:
@@ -59,91 +58,99 @@ class Finds:
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptiveState(State):
-    """`warm_up` counts the sweeps that are still to be discarded. `networks` has the draws."""
+    """`warm_up` counts the sweeps that are still to be discarded. `networks` has the draws.
+
+    `shift` bounds, in sd, what averaging the measurements at this `level` does to the answer.
+    """
 
     finds: list[Finds]
     warm_up: int
     chains: list[Chain] | None = None
     networks: list[Networks] | None = None
+    level: int = 0
+    shift: float = 0.0
+
+    @property
+    def standings(self) -> Standings[Finds]:
+        return Standings(self.finds, lag=1.0, gulf=3.0)
 
 
 class AdaptiveSampler:
     def __init__(self, problem: Problem, settings: Settings) -> None:
+        check_adaptive_problem(problem)
+        if settings.network.width is not None:
+            raise InputError(
+                "prior=adaptive_sparse samples the width, so leave out network.width. "
+                "prior.lambda_w sets the width's prior."
+            )
         self.problem, self.settings = problem, settings
-        chosen, depth = settings.prior, settings.network.depth or 1
-        prior = AdaptivePrior(
-            len(problem.domain.coordinates),
-            depth,
-            chosen.lambda_w,
-            chosen.lambda_s,
-            chosen.lambda_b,
+        chosen, inputs = settings.prior, len(problem.domain.coordinates)
+        self.prior = prior = AdaptivePrior(
+            inputs, settings.network.depth or 1, chosen.lambda_w, chosen.lambda_s, chosen.lambda_b
         )
-        measured = measured_rows(problem, settings.device)
-        clip = settings.network.clip or default_clip(
-            measured, float(problem.domain.half_width.max())
-        )
-        self.posterior = AdaptivePosterior.of(measured, prior, clip)
-        self.search = Search(measured, problem.domain, prior) if depth == 1 else None
-        most = settings.sampler.max_draws or (8000 if self.search else 1000)
-        self.budget = Budget(settings.chains, settings.draws, most)
+        self.measured = measured = measured_rows(problem, settings.device)
+        length = float(problem.domain.half_width.max())
+        self.clip = settings.network.clip or default_clip(measured, length)
+        coarse = coarsened(measured, 0)
+        self.levels = {0: AdaptivePosterior.of(coarse, prior, self.clip)}
+        self.search = Search(measured, coarse, prior) if prior.depth == 1 else None
+        self.budget = Budget.of(settings, 8000 if self.search else 1000)
+
+    def posterior(self, level: int = 0) -> AdaptivePosterior:
+        if level not in self.levels:
+            rows = coarsened(self.measured, level)
+            self.levels[level] = AdaptivePosterior.of(rows, self.prior, self.clip)
+        return self.levels[level]
 
     def start(self) -> AdaptiveState:
         if self.search:
             finds = [Finds()] * self.budget.chains
             return AdaptiveState(stage="searching", finds=finds, warm_up=WARM_UP_SWEEPS)
-        chains = [empty_chain(self.posterior)] * self.budget.chains
+        chains = [empty_chain(self.posterior())] * self.budget.chains
         sweeps = self.settings.sampler.burn_in // 2
         return AdaptiveState(stage="warming up", finds=[], warm_up=sweeps, chains=chains)
 
     def advance(self, state: AdaptiveState, random: Random) -> AdaptiveState:
         if state.chains is None:
             return self._search(state, random)
-        sweeps = min(sweeps_in_block(self.posterior, chain) for chain in state.chains)
+        posterior = self.posterior(state.level)
+        sweeps = min(sweeps_in_block(posterior, chain) for chain in state.chains)
         if not state.warm_up:
             return self._sample(state, state.chains, sweeps, random)
         sweeps = min(sweeps, state.warm_up)
         chains = each(
-            lambda item: item[1].run(self.posterior, sweeps, random.branch(item[0]), tune=True)[0],
+            lambda item: item[1].run(posterior, sweeps, random.branch(item[0]), tune=True)[0],
             enumerate(state.chains),
         )
         return replace(state, chains=chains, warm_up=state.warm_up - sweeps)
 
     def _search(self, state: AdaptiveState, random: Random) -> AdaptiveState:
-        search, lagging = self.search, _lagging(state.finds)
+        search, standings = self.search, state.standings
         assert search is not None
-
-        def is_done(index: int) -> bool:
-            wanted = math.inf if index in lagging else LEAST_SEARCHES
-            return state.finds[index].searches >= min(wanted, self.settings.sampler.searches)
-
-        def look(index: int) -> Finds:
-            old = state.finds[index]
-            return Finds(search.run(old.finalists, random.branch(index)), old.searches + 1)
 
         def begin(index: int) -> Chain:
             finalists = state.finds[index].finalists
             assert finalists is not None
             fitter = search.fitter(finalists, FINE)
-            return chain_from(self.posterior, fitter, finalists, random.branch(index))
+            return chain_from(self.posterior(), fitter, finalists, random.branch(index))
 
-        indices = range(self.budget.chains)
-        if not (searching := [index for index in indices if not is_done(index)]):
-            return replace(state, stage="warming up", chains=each(begin, indices))
-        found = dict(zip(searching, each(look, searching), strict=True))
-        finds = [found.get(index, old) for index, old in enumerate(state.finds)]
-        agreed = len(finds) - len(_lagging(finds))
-        return replace(
-            state, stage=f"searching: {agreed} of {len(finds)} chains agree", finds=finds
+        if not (chains := standings.searching(LEAST_SEARCHES, self.settings.sampler.searches)):
+            return replace(state, stage="warming up", chains=each(begin, range(len(state.finds))))
+        finds = standings.searched(
+            chains, lambda old, stream: Finds(search.run(old.finalists, stream)), random
         )
+        state = replace(state, finds=finds)
+        return replace(state, stage=state.standings.stage)
 
     def _sample(
         self, state: AdaptiveState, chains: list[Chain], sweeps: int, random: Random
     ) -> AdaptiveState:
+        posterior = self.posterior(state.level)
         count = self.budget.block(state, sweeps * min(chain.schedule.draws for chain in chains))
 
         def run(index: int) -> tuple[Chain, Networks, Draws]:
             stream, chain = random.branch(index), chains[index]
-            chain, networks = chain.run(self.posterior, -(-count // chain.schedule.draws), stream)
+            chain, networks = chain.run(posterior, -(-count // chain.schedule.draws), stream)
             return chain, networks[-count:], self._record(networks[-count:], stream)
 
         moved, networks, blocks = map(list, zip(*each(run, range(len(chains))), strict=True))
@@ -151,19 +158,39 @@ class AdaptiveSampler:
             networks = [
                 Networks.join([*pair]) for pair in zip(state.networks, networks, strict=True)
             ]
+        else:
+            state = replace(state, shift=self._shift(state.level, Networks.join(networks)))
+            # Finer cells cannot help chains that disagree.
+            if not (state.shift < TOLERATED_SHIFT / 2 or state.standings.lost):
+                level = state.level + 1
+                return replace(state, stage="refining", chains=moved, level=level, warm_up=sweeps)
         state = self.budget.extend(state, Draws.join(blocks, 0))
         assert state.draws is not None
         # More draws cannot reconcile chains that ended their searches in different places.
-        hopeless = bool(_lagging(state.finds, 3 * LAG)) and state.draws.length >= LEAST_DRAWS
+        hopeless = bool(state.standings.lost) and state.draws.length >= LEAST_DRAWS
         exhausted = state.exhausted or (hopeless and self.budget.draws is None)
         return replace(
             state, stage="sampling", chains=moved, networks=networks, exhausted=exhausted
         )
 
+    def _shift(self, level: int, networks: Networks) -> float:
+        """The sd over some draws of what the raw measurements would change in the potential."""
+        if not any(cells_for(rows, level) for rows in self.measured):
+            return 0.0
+        posterior = self.posterior(level)
+        workspace, some = networks.workspace, networks.weights[spread(len(networks.weights), 12)]
+
+        def raw(blocks: list[Rows]) -> Tensor:
+            return replace(posterior, blocks=blocks).potential(workspace, some)
+
+        blocks = AdaptivePosterior.of(self.measured, self.prior, self.clip).blocks
+        exact = sum(each(raw, (blocks[part] for part in pieces(len(blocks), 16))))
+        return float((exact - posterior.potential(workspace, some)).std())
+
     def _record(self, networks: Networks, random: Random) -> Draws:
         weights = networks.weights
         probes = probe_points(self.problem.domain).to(weights).T.contiguous()
-        bounds = self.posterior.prior.bound(weights, random.uniform(len(weights)))
+        bounds = self.prior.bound(weights, random.uniform(len(weights)))
         return Draws(
             weights.new_zeros(1, len(weights), 0),
             {self.problem.fields[0]: networks.workspace(weights, probes).output()[None]},
@@ -178,7 +205,8 @@ class AdaptiveSampler:
         form = Form.raw(self.problem.fields[0], self.problem.space, networks.workspace)
         stats = state.draws.stats | state.draws.watched
         details: dict[str, Any] = {
-            "clip": self.posterior.clip,
+            "clip": self.clip,
+            "shift_on_refining": state.shift,
             "searches": [finds.searches for finds in state.finds],
             "network": {name: _summary(values.flatten()) for name, values in stats.items()},
         }
@@ -187,13 +215,12 @@ class AdaptiveSampler:
         return Outcome(state.draws, [Ensemble(form, networks.weights)], standard, doubts, details)
 
     def _doubts(self, state: AdaptiveState, networks: Networks) -> list[tuple[str, str]]:
-        doubts = []
-        if behind := _lagging(state.finds, 3 * LAG):
+        doubts = state.standings.doubts(self.settings.sampler.searches)
+        if not state.shift < TOLERATED_SHIFT:
             doubts.append((
-                "unconverged",
-                f"{len(behind)} of {len(state.finds)} independent searches did not find the best "
-                f"network, so a still better one may exist. Raise sampler.searches "
-                f"(now {self.settings.sampler.searches}), or use model=calibrated.",
+                "unresolved",
+                "the measurements were averaged over small cells, which could move the answer by "
+                f"{state.shift:.2g} sd. The cells are refined only once the searches agree.",
             ))  # fmt: skip
         if any(finds.is_truncated for finds in state.finds):
             doubts.append((
@@ -207,19 +234,14 @@ class AdaptiveSampler:
                 f"searches stop growing at {MOST_RIDGES} neurons, and these data may need more.",
             ))  # fmt: skip
         some = networks.weights[spread(len(networks.weights), 32)]
-        reach = float(self.posterior.reach(networks.workspace, some).median())
-        if self.settings.network.clip is None and reach > self.posterior.clip:
+        reach = float(self.posterior().reach(networks.workspace, some).median())
+        if self.settings.network.clip is None and reach > self.clip:
             doubts.append((
                 "unresolved",
-                f"the field reaches the cutoff at {self.posterior.clip:.3g}, which was guessed "
+                f"the field reaches the cutoff at {self.clip:.3g}, which was guessed "
                 "from the data. Set network.clip above the field's largest size.",
             ))  # fmt: skip
         return doubts
-
-
-def _lagging(finds: list[Finds], lag: float = LAG) -> list[int]:
-    scores = [own.score for own in finds]
-    return [index for index, score in enumerate(scores) if not score < min(scores) + lag]
 
 
 def _summary(values: Tensor) -> dict[str, Any]:
@@ -232,13 +254,3 @@ def _summary(values: Tensor) -> dict[str, Any]:
         counts = sorted(Counter(values.tolist()).items())
         summary["probabilities"] = {str(value): count / len(values) for value, count in counts}
     return summary
-
-
-def build(problem: Problem, settings: Settings) -> AdaptiveSampler:
-    check_adaptive_problem(problem)
-    if settings.network.width is not None:
-        raise InputError(
-            "prior=adaptive_sparse samples the width, so leave out network.width. "
-            "prior.lambda_w sets the width's prior."
-        )
-    return AdaptiveSampler(problem, settings)

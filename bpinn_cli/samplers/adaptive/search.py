@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from bpinn_cli.model.adaptive_prior import AdaptivePrior
+from bpinn_cli.model.cells import Cells
 from bpinn_cli.model.rows import Rows
-from bpinn_cli.problem.domain import Domain
 from bpinn_cli.samplers.adaptive import mutations
 from bpinn_cli.samplers.adaptive.ridges import Fitter, Ridges
 from bpinn_cli.samplers.base import Random
@@ -56,10 +56,13 @@ def distinct(fitter: Fitter, ridges: Ridges, count: int) -> Ridges:
 
 
 class Search:
-    """Measurements are averaged over the cells of a grid, which is refined as networks grow."""
+    """Measurements are averaged over the cells of a grid, which is refined as networks grow.
 
-    def __init__(self, measured: list[Rows], domain: Domain, prior: AdaptivePrior) -> None:
-        self.measured, self.domain, self.prior = measured, domain, prior
+    `finest` has the rows by which any two searches compare.
+    """
+
+    def __init__(self, measured: list[Rows], finest: list[Rows], prior: AdaptivePrior) -> None:
+        self.measured, self.finest, self.prior = measured, finest, prior
         self._fitters: dict[int, Fitter] = {}
 
     def fitter(self, ridges: Ridges, refinement: int = 1) -> Fitter:
@@ -67,9 +70,10 @@ class Search:
         cells = max(512 if d > 1 else 128, 8 * d * d * int(ridges.sizes.max()))
         side = max(12, round((2 ** math.ceil(math.log2(cells))) ** (1 / d))) * refinement
         if side not in self._fitters:
+            grids = (Cells.on_grid(rows.points, side) for rows in self.measured)
             merged = [
-                rows.merged((self.domain.to_unit(rows.points) * side / 2).floor())
-                for rows in self.measured
+                rows.merged(grid) if len(grid) < len(finest) else finest
+                for rows, grid, finest in zip(self.measured, grids, self.finest, strict=True)
             ]
             self._fitters[side] = Fitter(Rows.join(merged), self.prior)
         return self._fitters[side]
@@ -103,11 +107,11 @@ class Search:
         return self._polish(Ridges.join([best, known[:kept]]) if known else best)
 
     def _polish(self, ridges: Ridges) -> Ridges:
-        """Refit on a finer grid. Scores take the raw data's misfit, so that any two compare."""
+        """Refit on a finer grid. Scores take the finest rows' misfit."""
         fitter = self.fitter(ridges, FINE)
         best = distinct(fitter, fitter.fit(ridges, STEPS), FINALISTS)
-        raw = sum(Fitter(rows, self.prior).misfit(best) for rows in self.measured)
-        scores = best.scores + raw - fitter.misfit(best)
+        finest = sum(Fitter(rows, self.prior).misfit(best) for rows in self.finest)
+        scores = best.scores + finest - fitter.misfit(best)
         return replace(best, scores=scores)[scores.argsort(stable=True)]
 
     def _grow(self, random: Random) -> Ridges:

@@ -12,6 +12,8 @@ from bpinn_cli.samplers.adaptive.ridges import Fitter, Ridges
 from bpinn_cli.samplers.base import Random
 
 BLOCK_WORK = 1.2e10
+LONGEST_BLOCK = 60
+"""In sweeps. Convergence is judged only between blocks."""
 NEGLIGIBLE = 9.0
 """A basin this many nats behind the best is not proposed."""
 PILOT = 256
@@ -37,7 +39,7 @@ def sweeps_in_block(posterior: AdaptivePosterior, chain: Chain) -> int:
     calls = 8e6 * (chain.schedule.clouds + chain.schedule.local_steps + 1)
     evaluations = chain.schedule.evaluations
     count = affordable(posterior, int(chain.network.widths[0]), calls / evaluations)
-    return max(1, count // evaluations)
+    return min(max(1, count // evaluations), LONGEST_BLOCK)
 
 
 def empty_chain(posterior: AdaptivePosterior) -> Chain:
@@ -83,7 +85,7 @@ def chain_from(
         measured = (FLATTENING * evidence).softmax(0)
         catalogue = Catalogue(basins, 0.8 * measured + 0.2 * catalogue.shares)
 
-    index = int(random.numpy.choice(len(basins), p=catalogue.shares.cpu().numpy()))
+    index = int(random.choice(catalogue.shares))
     basin = basins[index]
     mode = Position(index, 0 * basin.factor.diagonal(), 0 * basin.signs, -math.inf)
     offers = catalogue.propose_near(posterior, mode, 0.02, 2, random)

@@ -21,6 +21,8 @@ SETTLED = 0.1
 """The shift, in sd, below which a change to the model is taken not to matter."""
 LARGEST_AMPLITUDE = 1e4
 SCALE_STEP = 2**0.5
+LEAST_SCALE = 0.7
+"""Below it the features are all but polynomials, and small steps cannot find the way back."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Fit:
     def of(cls, point: Linearisation, stiffness: float) -> "Fit":
         model = with_noise(point)
         return cls(model, point.answer, stiffness, point.log_evidence, point.strain)
+
+    @property
+    def unsolved(self) -> float:
+        """The physics' mean square, in units of the variance of the measurements' mean."""
+        return self.strain / self.stiffness
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ class Calibration:
             most = max(observation.spread**2 / 2, 2 * stated**2)
             return squares / len(observation.data.values) > most
 
-        terms = posterior.data_terms(model.degree)
+        terms = posterior.measured(model)
         return all(map(is_unexplained, posterior.problem.observations, terms))
 
     def _sensitivity(self, model: Model, relation: Relation, rule: Rule) -> float:
@@ -94,7 +101,7 @@ class Calibration:
         return replace(model, strengths=tuple(strengths))
 
     def _amplified(self, point: Linearisation, model: Model) -> tuple[FieldModel, ...]:
-        if self.settings.prior.output_scale or model.fields[0].is_learned:
+        if self.settings.prior.output_scale or model.is_learned:
             return model.fields
         amplitudes = (min(a, LARGEST_AMPLITUDE) if a > 0 else 1.0 for a in point.amplitudes)
         return tuple(f.with_amplitude(a) for f, a in zip(model.fields, amplitudes, strict=True))
@@ -213,6 +220,6 @@ def _stretched(
 ) -> tuple[FieldModel, ...]:
     def scales(index: int, field: FieldModel) -> tuple[float, ...]:
         own = zip(field.form.arguments, field.input_scale, strict=True)
-        return tuple(scale * factor if (index, x) in group else scale for x, scale in own)
+        return tuple(max(s * factor, LEAST_SCALE) if (index, x) in group else s for x, s in own)
 
     return tuple(replace(f, input_scale=scales(index, f)) for index, f in enumerate(fields))

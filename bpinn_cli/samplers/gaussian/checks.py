@@ -40,8 +40,6 @@ def shift_with_finer_model(
 def shift_with_raw_data(system: System, standard: Tensor, free: Tensor) -> float:
     """At draws of z and c, against the measurements without compression."""
     posterior = system.posterior
-    if all(term.weights.dim() == 1 for term in system.data):
-        return 0.0
     numbers, ensembles = posterior.numbers(standard), system.model.ensembles(free)
     total = free.new_zeros(len(free))
     for packed, raw, sigma in zip(
@@ -54,8 +52,8 @@ def shift_with_raw_data(system: System, standard: Tensor, free: Tensor) -> float
                 values |= ensemble.values(term.points, term.operator.jets)
             return term.residual(values).square().sum(1) + term.rest
 
-        if packed.weights.dim() == 2:
-            parts = map(raw.subset, pieces(len(raw.points), 2048))
+        if len(packed.points) < len(raw.points):
+            parts = map(raw.subset, pieces(len(raw.points), 250_000 // system.size))
             exact = torch.stack(each(squares, parts)).sum(0)
             total += (exact - squares(packed)) / sigma[:, 0] ** 2 / 2
     return _sd(total)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from bpinn_cli.model.gaussian import System
 from bpinn_cli.model.network import Network
-from bpinn_cli.samplers.base import Random, independence_chain
+from bpinn_cli.samplers.base import Random, independence_chain, spread
 from bpinn_cli.samplers.gaussian.calibration import Fit
 from bpinn_cli.samplers.gaussian.conditional import Conditional
 from bpinn_cli.samplers.gaussian.proposal import Mixture
@@ -43,11 +43,19 @@ class Path:
     accepted: Tensor
     failed: Tensor
 
+    @property
+    def _moves(self) -> tuple[Tensor, ...]:
+        return self.standard, self.free, self.probes, self.accepted, self.failed
+
     @staticmethod
     def join(paths: list["Path"]) -> "Path":
-        hidden = [torch.cat(parts) for parts in zip(*(path.hidden for path in paths), strict=True)]
-        names = ("standard", "free", "probes", "accepted", "failed")
-        return Path(hidden, *(torch.cat([getattr(path, n) for path in paths]) for n in names))
+        hidden = map(torch.cat, zip(*(path.hidden for path in paths), strict=True))
+        moves = map(torch.cat, zip(*(path._moves for path in paths), strict=True))
+        return Path(list(hidden), *moves)
+
+    def thinned(self, cycles: int) -> "Path":
+        rows = spread(len(self.free), cycles)
+        return Path([own[rows] for own in self.hidden], *(part[rows] for part in self._moves))
 
 
 @dataclass(frozen=True)
@@ -85,7 +93,10 @@ class Kernel:
         self, position: Position, conditional: Conditional, adapt: bool, random: Random
     ) -> tuple[Position, Conditional]:
         step, expected = position.step, 0.0
-        if can_swap(self.system):
+        # Swaps reach only the last layer, so a deeper network needs both moves.
+        is_shallow = self.system.model.fields[0].form.network.depth == 1
+        swapping = can_swap(self.system) and (is_shallow or random.numpy.random() < 0.5)
+        if swapping:
             layer, expected = swapped(self.system, position.hidden[0], position.standard, random)
             hidden = [layer]
         else:
@@ -96,7 +107,7 @@ class Kernel:
             position.standard[None], random.normal(1, len(position.free))
         )
         log_ratio = log_density - position.log_density - expected
-        if adapt:
+        if adapt and not swapping:
             chance = float(log_ratio.clamp(max=0).exp())
             position = replace(position, step=min(1.0, max(0.01, step * math.exp(chance - 0.3))))
         if not random.accepts(log_ratio):
@@ -117,7 +128,7 @@ class Kernel:
         log_weights = log_density - self.proposal.log_density(standard)
         held = torch.tensor(independence_chain(float(log_weights[-1]), log_weights[:-1], random))
         standard, free = standard[held], free[held]
-        probes = torch.stack(list(conditional.system.probe_basis.values(free).values()), 1)
+        probes = conditional.system.probes(free)
         accepted = (held == torch.arange(self.moves)).to(free.device)
         parts = (standard, free, probes, accepted, log_density[:-1].isinf())
         path = Path([own[None] for own in position.hidden], *(part[None] for part in parts))

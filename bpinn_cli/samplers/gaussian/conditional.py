@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
-from bpinn_cli.model.gaussian import Numbers, System, log_determinant, triangle
+from bpinn_cli.model.gaussian import Numbers, System
+from bpinn_cli.model.triangles import log_determinant, solve, triangle
 from bpinn_cli.samplers.gaussian.calibration import Fit
 from bpinn_cli.samplers.gaussian.mode import Linearisation
 from bpinn_cli.workers import pieces
@@ -28,16 +29,17 @@ class Conditional:
 
     def __init__(self, system: System, guides: list[Fit]) -> None:
         self.system, self.guides = system, guides
-        self.starts: list[Linearisation] = []
-        for guide in () if system.posterior.is_linear else guides:
-            model = guide.model
-            if model.fields[0].is_learned:
-                self.starts.append(Linearisation(system, model.free, model.standard))
+
+    @cached_property
+    def starts(self) -> list[Linearisation]:
+        system, starts = self.system, []
+        for model in (guide.model for guide in self.guides):
+            if model.is_learned:
+                starts.append(Linearisation(system, model.free, model.standard))
             else:
                 around = [model.values(term.points, term.operator.jets) for term in system.terms]
-                self.starts.append(
-                    Linearisation(system, 0 * system.model.free, model.standard, around)
-                )
+                starts.append(Linearisation(system, 0 * system.model.free, model.standard, around))
+        return starts
 
     def draw(self, standard: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """For (B, unknowns) z and (B, M) standard normal noise: c, and the log density of z.
@@ -46,11 +48,11 @@ class Conditional:
         importance weight, whose mean is exact. A proposal that fails has weight zero.
         """
         system = self.system
-        solve = self._linear if system.posterior.is_linear else self._nonlinear
+        method = self._linear if system.posterior.is_linear else self._nonlinear
 
         def some(part: slice) -> tuple[Tensor, Tensor]:
             numbers = system.posterior.numbers(standard[part])
-            free, log_density = solve(standard[part], numbers, noise[part])
+            free, log_density = method(standard[part], numbers, noise[part])
             return free, log_density - system.remainder(standard[part], numbers)
 
         # With no unknown number, one factorisation of a linear problem serves every draw.
@@ -65,12 +67,12 @@ class Conditional:
         physics, rest = system.rows(noise.new_zeros(1, size), numbers)
         kept, log_volume = system.normalised(triangle(physics))
         factor = triangle(torch.cat([kept.mT, rest], -1))
-        free = _solve(factor[:, :size, :size], noise - factor[:, :size, -1])
+        free = solve(factor[:, :size, :size], noise - factor[:, :size, -1])
         return free, log_volume - factor[:, -1, -1].square() / 2 - log_determinant(factor, size)
 
     def predicted(self, standard: Tensor) -> Tensor:
         """c's mean at each z, to first order around the nearest optimum."""
-        guesses = [start.given(standard) for start in self.starts]
+        guesses = [start.regression(standard) for start in self.starts]
         distances = torch.stack(
             [guide.answer.whiten(standard).norm(dim=1) for guide in self.guides]
         )
@@ -88,28 +90,29 @@ class Conditional:
         """Gauss-Newton steps towards the mode. Any point near it will do."""
         system, size = self.system, self.system.size
         free = self.predicted(standard)
+        near = NEAR * free.new_tensor([[field.form.scale] for field in system.model.fields])
         for _ in range(6):
             physics, rest = system.rows(free, numbers)
             rows = torch.cat([self._explained(physics), rest], -1)
             factor = triangle(rows)
             upper = factor[:, :size, :size]
-            step = _solve(upper, -factor[:, :size, -1])
+            step = solve(upper, -factor[:, :size, -1])
             free = free + step
-            if not (system.field_change(step) > NEAR).any():
+            if not (system.probe_changes(step).abs() > near).any():
                 break
         return _Frame(
             free, upper, torch.linalg.solve_triangular(upper.mT, rows[:, :size], upper=False)
         )
 
     def _chord(
-        self, frame: "_Frame", numbers: Numbers, free: Tensor, noise: Tensor, solve: Solver
+        self, frame: "_Frame", numbers: Numbers, free: Tensor, noise: Tensor, newton: Solver
     ) -> Tensor:
         """Newton's method for Q'r(c) = noise, with a Jacobian that is not renewed."""
         for _ in range(CHORD_STEPS):
             error = (self.system.residual(free, numbers)[:, None] @ frame.basis.mT)[:, 0] - noise
             if not (error.norm(dim=1) > TOLERANCE).any():
                 break
-            free = free - solve(error)
+            free = free - newton(error)
         return free
 
     def _nonlinear(
@@ -122,14 +125,14 @@ class Conditional:
         """
         system, size = self.system, self.system.size
         frame = self._approach(standard, numbers)
-        solve: Solver = partial(_solve, frame.upper)
-        free = frame.centre + solve(noise)
+        newton: Solver = partial(solve, frame.upper)
+        free = frame.centre + newton(noise)
         for _ in range(4):
-            free = self._chord(frame, numbers, free, noise, solve)
+            free = self._chord(frame, numbers, free, noise, newton)
             physics, rest = system.rows(free, numbers)
             projected = frame.basis @ torch.cat([physics, rest], -1).mT
             packed, pivots, _ = torch.linalg.lu_factor_ex(projected[..., :size])
-            solve = partial(_lu_solve, packed, pivots)
+            newton = partial(_lu_solve, packed, pivots)
             distance = (projected[..., -1] - noise).norm(dim=1)
             if not ((distance > TOLERANCE) & (distance < 1e12)).any():
                 break
@@ -138,8 +141,8 @@ class Conditional:
         log_target = log_volume - (kept[..., -1].square().sum(1) + rest[:, -1].square().sum(1)) / 2
         return free, torch.where(distance <= 5 * TOLERANCE, log_target - log_proposal, -math.inf)
 
-    def profile(self, standard: Tensor) -> Tensor:
-        """The log density of (B, unknowns) z, with c at its mode and c's volume held fixed.
+    def profile(self, standard: Tensor) -> tuple[Tensor, Tensor]:
+        """For (B, unknowns) z: c's mode, and the log density of z with c's volume held fixed.
 
         In a tangent space that volume changes by nats within a percent of a parameter, as the
         fixed basis stops matching the field. Holding it is like a Jeffreys prior on c.
@@ -149,13 +152,13 @@ class Conditional:
         for _ in range(6):
             physics, rest = system.rows(free, numbers)
             factor = triangle(torch.cat([system.normalised(triangle(physics))[0].mT, rest], -1))
+            free = free - solve(factor[:, :size, :size], factor[:, :size, -1])
             if not (factor[:, :size, -1].norm(dim=1) > 1).any():
                 break
-            free = free - _solve(factor[:, :size, :size], factor[:, :size, -1])
         density = -factor[:, -1, -1].square() / 2 - system.remainder(standard, numbers)
         for spent, sigma in zip(self.starts[0].spent, numbers.sigmas, strict=True):
             density = density + spent * sigma[:, 0].log()
-        return density
+        return free, density
 
     def bending(self, standard: Tensor, noise: Tensor) -> Tensor:
         """At one z, how far each Gaussian draw of c must move to lie on that sheet."""
@@ -163,9 +166,9 @@ class Conditional:
             return torch.zeros_like(noise)
         numbers = self.system.posterior.numbers(standard[None])
         frame = self._approach(standard[None], numbers)
-        solve = partial(_solve, frame.upper)
-        gaussian = frame.centre + solve(noise)
-        return self._chord(frame, numbers, gaussian, noise, solve) - gaussian
+        newton = partial(solve, frame.upper)
+        gaussian = frame.centre + newton(noise)
+        return self._chord(frame, numbers, gaussian, noise, newton) - gaussian
 
 
 @dataclass(frozen=True)
@@ -180,11 +183,3 @@ class _Frame:
 def _lu_solve(packed: Tensor, pivots: Tensor, vectors: Tensor) -> Tensor:
     solution: Tensor = torch.linalg.lu_solve(packed, pivots, vectors[..., None])
     return solution[..., 0]
-
-
-def _solve(upper: Tensor, vectors: Tensor) -> Tensor:
-    """Each of the (B, M) vectors against its own (B, M, M) triangle, or all against one."""
-    shared = len(upper) == 1
-    right = vectors.T[None] if shared else vectors[..., None]
-    solution: Tensor = torch.linalg.solve_triangular(upper, right, upper=True)
-    return solution[0].T if shared else solution[..., 0]

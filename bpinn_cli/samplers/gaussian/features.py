@@ -1,5 +1,6 @@
 """Models with random features, whose only free weights are the output layer's."""
 
+import math
 from dataclasses import replace
 
 from bpinn_cli.model.fields import Form
@@ -91,20 +92,32 @@ def is_strained(fit: Fit) -> bool:
     return at_limit or fit.strain > 30
 
 
-def wider_fit(calibration: Calibration, fit: Fit, random: Random) -> Fit:
-    """Twice as many features, all new, at new points. The prior and the stiffness stay the same."""
-    old, posterior = fit.model, calibration.posterior
+def _resized(calibration: Calibration, old: Model, factor: float, random: Random) -> Model:
+    """So many times the features, all new, at new points. The prior stays the same."""
     fields = []
     for field in old.fields:
         *inner, last = field.form.network.sizes[1:-1]
-        form = field.form.with_network(field.form.network.with_widths([*inner, 2 * last]))
+        network = field.form.network.with_widths([*inner, 2 * math.ceil(factor * last / 2)])
+        form = field.form.with_network(network)
         fields.append(with_random_features(form, field.input_scale, field.amplitude, random))
-    model = _with_fields(old, posterior.problem, fields)
-    if fit.strain > 10 * fit.stiffness or fit.shift > 1 or calibration.explains_little(fit):
+    return _with_fields(old, calibration.posterior.problem, fields)
+
+
+def resized_fit(calibration: Calibration, fit: Fit, factor: float, random: Random) -> Fit:
+    """The same fit, at the same stiffness, with so many times the features."""
+    model = _resized(calibration, fit.model, factor, random)
+    terms = calibration.posterior.system(model).terms
+    around = [fit.model.values(term.points, term.operator.jets) for term in terms]
+    return replace(calibration.fit(model, fit.stiffness, around, tune=False), shift=fit.shift)
+
+
+def wider_fit(calibration: Calibration, fit: Fit, random: Random) -> Fit:
+    """With twice the features."""
+    if fit.unsolved > 10 or fit.shift > 1 or calibration.explains_little(fit):
         # So poor a fit may be at a false optimum, and is no guide.
+        model = _resized(calibration, fit.model, 2, random)
         return retuned(calibration, calibration.continuation(model))
-    around = [old.values(term.points, term.operator.jets) for term in posterior.system(model).terms]
-    wider = replace(calibration.fit(model, fit.stiffness, around, tune=False), shift=fit.shift)
+    wider = resized_fit(calibration, fit, 2, random)
     return retuned(calibration, wider) if is_strained(fit) else wider
 
 

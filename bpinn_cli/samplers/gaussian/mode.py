@@ -8,14 +8,31 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from bpinn_cli.model.gaussian import Model, System, log_determinant, triangle
+from bpinn_cli.model.gaussian import Model, System
 from bpinn_cli.model.terms import Values
+from bpinn_cli.model.triangles import inverse, log_determinant, solve, triangle
 from bpinn_cli.problem.priors import Prior
 
 CONVERGED = 1e-3
 """A Gauss-Newton step that promises fewer nats than this is not taken."""
 LONGEST_STEP = 1.5
 """In prior sd of any parameter."""
+
+
+@dataclass(frozen=True)
+class Regression:
+    """The Gaussian law of c given z: upper (c - free) + slopes (z - standard) + pull is white."""
+
+    free: Tensor
+    standard: Tensor
+    upper: Tensor
+    slopes: Tensor
+    pull: Tensor
+
+    def __call__(self, standard: Tensor, noise: Tensor | float = 0.0) -> Tensor:
+        """c at each of the (B, unknowns) z: its mean, moved by standard normal noise."""
+        change = (standard - self.standard)[:, : self.slopes.shape[1]]
+        return self.free + solve(self.upper[None], noise - self.pull - change @ self.slopes.T)
 
 
 class Linearisation:
@@ -32,15 +49,14 @@ class Linearisation:
         kept, self.log_volume = system.normalised(self.prior)
         on_parameters = torch.cat([free.new_zeros(count, size), torch.eye(count).to(free)], 1)
         on_parameters = torch.cat([on_parameters, standard[:count, None]], 1)
-        factor = triangle(torch.cat([kept.T, on_parameters.T, self.data[0]], 1)[None])[0]
+        factor = triangle(torch.cat([kept.T, on_parameters.T, self.data[0]], 1))
         self.factor, self.pull = factor[:-1, :-1], factor[:-1, -1]
         self.energy = float(factor[:, -1].square().sum().nan_to_num(math.inf)) / 2
         self.promise = float(self.pull.square().sum().nan_to_num(math.inf)) / 2
 
     @cached_property
     def step(self) -> Tensor:
-        step: Tensor = -torch.linalg.solve_triangular(self.factor, self.pull[:, None], upper=True)
-        return step[:, 0]
+        return -solve(self.factor[None], self.pull[None])[0]
 
     def moved(self, share: float = 1.0) -> tuple[Tensor, Tensor]:
         """c and z after this share of the step."""
@@ -48,18 +64,16 @@ class Linearisation:
         standard[: len(self.step) - size] += share * self.step[size:]
         return self.free + share * self.step[:size], standard
 
-    def given(self, standard: Tensor, noise: Tensor | float = 0.0) -> Tensor:
-        """c at each of the (B, unknowns) z: its mean, moved by standard normal noise."""
-        size, count = self.system.size, self.system.posterior.count
-        change = (standard - self.standard)[:, :count]
-        pull = noise - self.pull[:size] - change @ self.factor[:size, size:].T
-        step: Tensor = torch.linalg.solve_triangular(self.factor[:size, :size], pull.T, upper=True)
-        return self.free + step.T
+    @property
+    def regression(self) -> Regression:
+        size = self.system.size
+        upper, slopes = self.factor[:size, :size], self.factor[:size, size:]
+        return Regression(self.free, self.standard, upper, slopes, self.pull[:size])
 
     @cached_property
     def root(self) -> Tensor:
         """A square root of the covariance of (c, parameters)."""
-        return _inverse(self.factor)
+        return inverse(self.factor)
 
     @property
     def _observed_rows(self) -> tuple[Tensor, ...]:
@@ -97,7 +111,7 @@ class Linearisation:
         states = self.system.state_size
         informed = 1 - self.root[:size, :size].square().sum(1)
         # A state is judged with the coefficients held, as the parameters are.
-        informed[:states] = _inverse(self.prior[:states, :states]).square().sum(1)
+        informed[:states] = inverse(self.prior[:states, :states]).square().sum(1)
         informed[:states] -= self.root[:states, :states].square().sum(1)
         free = self.moved()[0]
         return [
@@ -140,7 +154,7 @@ class Linearisation:
         return Answer(
             torch.cat([standard[:count], noise_mean]),
             torch.block_diag(self.root[size:, size:], noise_sd.diag()),
-            torch.cat(list(basis.values(free[None]).values())),
+            self.system.probes(free[None])[0],
             torch.stack([(self.root[b].T @ m).norm(dim=0) for b, _, m in basis.parts.values()]),
         )
 
@@ -179,17 +193,7 @@ class Answer:
 
     def whiten(self, standard: Tensor) -> Tensor:
         """(B, unknowns) values of z, in sd from the mean."""
-        white: Tensor = torch.linalg.solve_triangular(
-            self.root, (standard - self.mean).T, upper=True
-        )
-        return white.T
-
-
-def _inverse(upper: Tensor) -> Tensor:
-    inverse: Tensor = torch.linalg.solve_triangular(
-        upper, torch.eye(len(upper)).to(upper), upper=True
-    )
-    return inverse
+        return solve(self.root[None], standard - self.mean)
 
 
 def noise_moments(prior: Prior, squares: float, freedom: float) -> tuple[float, float]:

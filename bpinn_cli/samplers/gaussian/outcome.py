@@ -5,7 +5,7 @@ from torch import Tensor
 
 from bpinn_cli.model.fields import Ensemble
 from bpinn_cli.model.gaussian_prior import FieldModel
-from bpinn_cli.samplers.base import TOLERATED_SHIFT, Outcome, spread
+from bpinn_cli.samplers.base import TOLERATED_SHIFT, Outcome
 from bpinn_cli.samplers.gaussian.calibration import Calibration
 from bpinn_cli.samplers.gaussian.collapsed import Path
 from bpinn_cli.samplers.gaussian.state import GaussianState
@@ -15,17 +15,18 @@ KEPT_NETWORKS = 128
 
 
 def outcome(calibration: Calibration, state: GaussianState) -> Outcome:
-    assert state.draws is not None and state.paths is not None and state.guides is not None
-    fit, path = state.pair.fit, Path.join(state.paths)
+    assert state.draws is not None and state.kept is not None and state.guides is not None
+    fit, path = state.pair.fit, state.kept
     model, shift = fit.model, max(state.pair.shift, state.shift)
-    cycles = spread(len(path.free), min(max(KEPT_DRAWS // path.free.shape[1], 1), KEPT_NETWORKS))
+    doubts = _doubts(state, shift, path)
+    path = path.thinned(max(KEPT_DRAWS // path.free.shape[1], 1))
     fields = [
-        _ensemble(field, hidden[cycles], path.free[cycles, :, block])
+        _ensemble(field, hidden, path.free[..., block])
         for field, block, hidden in zip(model.fields, model.blocks, path.hidden, strict=True)
     ]
     details = {
         "sampler": "collapsed" if state.proposal else "laplace",
-        "features": "learned" if model.fields[0].is_learned else "random",
+        "features": "learned" if model.is_learned else "random",
         "networks": {f.form.name: list(f.form.network.sizes[1:-1]) for f in model.fields},
         "shift_on_refining": shift,
         "optima": len(state.guides),
@@ -34,7 +35,7 @@ def outcome(calibration: Calibration, state: GaussianState) -> Outcome:
         details["physics_weight"] = fit.stiffness * calibration.precision(model)
     if not state.proposal:
         details["laplace_error"] = state.laplace_error
-    standard, doubts = path.standard[cycles].flatten(0, 1), _doubts(state, shift, path)
+    standard = path.standard.flatten(0, 1)
     return Outcome(state.draws, fields, standard, doubts, details, fit.answer.sd.cpu())
 
 

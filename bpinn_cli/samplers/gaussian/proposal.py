@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from bpinn_cli.samplers.base import Random
+from bpinn_cli.samplers.student import Student
 
 DEFENCE = 0.05
 """The share of proposals that are `WIDER`, so that no tail is left uncovered."""
@@ -90,32 +91,21 @@ class Mixture:
     bends: list[Bend]
 
     @property
-    def _size(self) -> int:
-        return len(self.bends[0].mean)
-
-    @property
-    def _freedom(self) -> float:
-        return 8.0 + 2 * self._size
+    def _law(self) -> Student:
+        size = len(self.bends[0].mean)
+        return Student(size, 8.0 + 2 * size)
 
     def draw(self, count: int, random: Random) -> Tensor:
-        chosen = random.numpy.choice(len(self.shares), count, p=self.shares.cpu().numpy())
-        stretch = self._freedom / random.tensor(random.numpy.chisquare(self._freedom, count))
-        stretch = stretch.sqrt() * torch.where(random.uniform(count) < DEFENCE, WIDER, 1.0)
-        noise = stretch[:, None] * random.normal(count, self._size)
+        chosen, noise = random.choice(self.shares, count), self._law.draw(count, random)
+        noise *= torch.where(random.uniform(count, 1) < DEFENCE, WIDER, 1.0)
         return torch.stack([bend.forward(noise) for bend in self.bends])[chosen, np.arange(count)]
 
     def _by_bend(self, points: Tensor) -> Tensor:
-        size, freedom = self._size, self._freedom
-        inverses = [bend.inverse(points) for bend in self.bends]
+        law, inverses = self._law, [bend.inverse(points) for bend in self.bends]
         squares, volume = (torch.stack(part) for part in zip(*inverses, strict=True))
-        constant = math.lgamma((freedom + size) / 2) - math.lgamma(freedom / 2)
-        narrow, wide = (
-            math.log(share)
-            - size / 2 * math.log(freedom * math.pi * scale**2)
-            - (freedom + size) / 2 * torch.log1p(squares / scale**2 / freedom)
-            for share, scale in ((1 - DEFENCE, 1), (DEFENCE, WIDER))
-        )
-        return torch.logaddexp(narrow, wide) - volume + constant + self.shares.log()[:, None]
+        narrow = math.log(1 - DEFENCE) + law.log_density(squares)
+        wide = math.log(DEFENCE / WIDER**law.size) + law.log_density(squares / WIDER**2)
+        return torch.logaddexp(narrow, wide) - volume + self.shares.log()[:, None]
 
     def log_density(self, points: Tensor) -> Tensor:
         return self._by_bend(points).logsumexp(0)

@@ -6,11 +6,19 @@ from dataclasses import dataclass, replace
 from bpinn_cli.samplers.base import TOLERATED_SHIFT, Random
 from bpinn_cli.samplers.gaussian import learning
 from bpinn_cli.samplers.gaussian.calibration import SETTLED, Calibration, Fit
-from bpinn_cli.samplers.gaussian.features import first_fit, is_strained, retuned, wider_fit
+from bpinn_cli.samplers.gaussian.features import (
+    first_fit,
+    is_strained,
+    resized_fit,
+    retuned,
+    wider_fit,
+)
 from bpinn_cli.samplers.gaussian.learning import Learner, learn, new_learner
 
 MOST_FEATURES = 1400
-"""Over all fields."""
+FEW_FEATURES = 90
+"""Both over all fields."""
+LEANER = 0.7
 
 
 @dataclass(frozen=True)
@@ -24,14 +32,14 @@ class Pair:
     @classmethod
     def of(cls, fit: Fit, finer: Fit) -> "Pair":
         # Two models can agree because both fail to solve the equation in the same way.
-        unsolved = math.sqrt(finer.strain / finer.stiffness) / 100
+        unsolved = math.sqrt(finer.unsolved) / 100
         return cls(fit, finer, max(fit.answer.shift(finer.answer), finer.shift, unsolved))
 
     @property
     def is_settled(self) -> bool:
         """Inside the tolerance. Random features are cheap, so their numbers must be well inside."""
         numbers = self.fit.answer.shift(self.finer.answer, on_fields=0)
-        is_learned = self.fit.model.fields[0].is_learned
+        is_learned = self.fit.model.is_learned
         return self.shift < TOLERATED_SHIFT and (is_learned or numbers < SETTLED)
 
 
@@ -43,6 +51,8 @@ class Refinement:
     learner: Learner | None = None
     learned: Fit | None = None
     best: Pair | None = None
+    progress: float = 1.0
+    """By what factor the last doubling eased the physics' mean square."""
     is_done: bool = False
 
     @property
@@ -61,11 +71,9 @@ def refine(calibration: Calibration, state: Refinement, random: Random) -> Refin
     """One more step. Random features come first, and learned ones when those look hopeless."""
     if state.random is None:
         return Refinement(first_fit(calibration, random))
-    fit, problem = state.random, calibration.posterior.problem
+    fit = state.random
     can_widen = state.best is None or 2 * len(fit.model.free) <= MOST_FEATURES
-    can_learn = problem.size <= learning.MOST_MEASUREMENTS and (
-        state.learner is None or state.learner.stage < len(learning.STAGES)
-    )
+    can_learn = (state.learner.stage if state.learner else 0) < len(learning.STAGES)
     is_tolerable = state.best is not None and state.best.shift < TOLERATED_SHIFT
     is_stuck = not (can_widen or is_tolerable) and (is_strained(fit) or fit.shift > TOLERATED_SHIFT)
     if can_learn and (state.learner or is_stuck or _is_hopeless(state)):
@@ -73,8 +81,12 @@ def refine(calibration: Calibration, state: Refinement, random: Random) -> Refin
             calibration, state.learner or new_learner(calibration, random), random
         )
         before, state = state.learned, replace(state, learner=learner, learned=learned)
+        if not (before and learned) or (
+            state.best is None and calibration.explains_little(learned)
+        ):
+            return state
         # The later network is the better one, and costs little more to sample.
-        return state.offered(Pair.of(learned, before)) if before and learned else state
+        return state.offered(Pair.of(learned, before))
     if not can_widen or (state.learner and is_tolerable):
         return replace(state, is_done=True)
 
@@ -82,23 +94,38 @@ def refine(calibration: Calibration, state: Refinement, random: Random) -> Refin
     if fit.model.normalisation == "full" and _conditions_fix_parameters(fit, wider):
         model = replace(fit.model, normalisation="determinant")
         return Refinement(retuned(calibration, replace(fit, model=model)))
+    state = replace(state, progress=fit.unsolved / max(wider.unsolved, 1e-300))
     if 4 * len(wider.model.free) <= MOST_FEATURES and calibration.explains_little(wider):
         # Two models that both miss a fine-scale signal would agree.
         return replace(state, random=wider)
     state = replace(state, random=wider).offered(Pair.of(fit, wider))
-    if state.is_done or is_strained(fit):
-        return state
-    return replace(state, random=retuned(calibration, wider))
+    if state.is_done:
+        return replace(state, best=_leanest(calibration, Pair.of(fit, wider), random))
+    return state if is_strained(fit) else replace(state, random=retuned(calibration, wider))
+
+
+def _leanest(calibration: Calibration, pair: Pair, random: Random) -> Pair:
+    """With as few features as still agree closely with the finer model: a draw costs their cube."""
+    while len(pair.fit.model.free) > FEW_FEATURES:
+        leaner = Pair.of(resized_fit(calibration, pair.fit, LEANER, random), pair.finer)
+        if not leaner.shift < SETTLED:
+            break
+        pair = leaner
+    return pair
 
 
 def _is_hopeless(state: Refinement) -> bool:
     """Whether random features are still far from solving the equation after a fair try."""
     assert state.random is not None
     fit = state.random
-    fair = 128 if len(fit.model.fields[0].input_scale) == 2 else 384
+    inputs = len(fit.model.fields[0].input_scale)
+    if inputs > 3:
+        # Here a doubling costs more than learning would, and gains little.
+        return fit.unsolved > 100 or (state.best is not None and fit.unsolved > 10)
+    fair = 128 if inputs == 2 else 384
     allowed = 5 if fit.model.width < 2 * fair else 1
-    is_far = fit.shift > allowed or fit.strain > 10 * fit.stiffness
-    return state.best is not None and fit.model.width >= fair and is_far
+    is_far = fit.shift > allowed or fit.unsolved > max(10, state.progress * (allowed > 1))
+    return fit.model.width >= fair and is_far
 
 
 def _conditions_fix_parameters(fit: Fit, wider: Fit) -> bool:
@@ -107,5 +134,4 @@ def _conditions_fix_parameters(fit: Fit, wider: Fit) -> bool:
     What they say about the parameters is then real, and must not be normalised away. A strain
     that comes from too few features would have eased.
     """
-    before, after = (each.strain / each.stiffness for each in (fit, wider))
-    return wider.strain > 3 and abs(after - before) < 0.03 * before
+    return wider.strain > 3 and abs(wider.unsolved - fit.unsolved) < 0.03 * fit.unsolved

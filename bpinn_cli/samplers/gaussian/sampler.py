@@ -14,20 +14,16 @@ from bpinn_cli.samplers.gaussian.calibration import Calibration, Fit
 from bpinn_cli.samplers.gaussian.checks import shift_with_finer_model, shift_with_raw_data
 from bpinn_cli.samplers.gaussian.collapsed import Kernel, Path, Position
 from bpinn_cli.samplers.gaussian.conditional import Conditional
+from bpinn_cli.samplers.gaussian.effort import Effort
 from bpinn_cli.samplers.gaussian.exploration import optima
 from bpinn_cli.samplers.gaussian.features import retuned
 from bpinn_cli.samplers.gaussian.laplace import approximate, draw
-from bpinn_cli.samplers.gaussian.outcome import KEPT_DRAWS, outcome
+from bpinn_cli.samplers.gaussian.outcome import KEPT_DRAWS, KEPT_NETWORKS, outcome
 from bpinn_cli.samplers.gaussian.proposal import Bend, Mixture, Tuning
 from bpinn_cli.samplers.gaussian.refinement import Refinement
 from bpinn_cli.samplers.gaussian.state import GaussianState
 from bpinn_cli.workers import each, pieces
 
-# Work is counted in floating-point operations, so that budgets repeat on any machine.
-STEP_WORK = 4e10
-RUN_WORK = 4e12
-PRACTICAL = 1e9
-"""The most that an exact draw may cost before Laplace is tried first."""
 TUNING_ROUNDS = 8
 EFFICIENT = 0.72
 MOST_RETRIES = 3
@@ -56,18 +52,8 @@ class GaussianSampler:
             return self._tune(state, system, random)
         return (self._sample if state.moves else self._warm_up)(state, system, random)
 
-    def _cost(self, system: System) -> float:
-        """Of one exact draw, with an allowance for the calls themselves."""
-        rows = system.height + system.size
-        return (2.0 * rows * system.size**2 + 1e7) * (1 if self.posterior.is_linear else 5)
-
-    def _budget(self, system: System) -> Budget:
-        settings = self.settings
-        affordable = RUN_WORK * settings.sampler.ess / 400 / (self._cost(system) * settings.chains)
-        most = settings.sampler.max_draws or int(
-            min(max(affordable, 64), 20 * settings.sampler.ess)
-        )
-        return Budget(settings.chains, settings.draws, most)
+    def _effort(self, system: System) -> Effort:
+        return Effort(system, self.settings)
 
     def _retry(self, state: GaussianState, fit: Fit) -> GaussianState:
         """Refine again, from this fit."""
@@ -81,36 +67,31 @@ class GaussianSampler:
         return self.settings.model == "calibrated" and state.retries < MOST_RETRIES and has_room
 
     def _explore(self, state: GaussianState, system: System, random: Random) -> GaussianState:
-        fit, cost = state.pair.fit, self._cost(system)
-        starts = 0 if fit.model.fields[0].is_learned else 8 if cost < 3 * PRACTICAL else 2
-        guides = optima(self.calibration, fit, starts, random)
+        fit, effort = state.pair.fit, self._effort(system)
+        guides = optima(self.calibration, fit, effort.starts, random)
         if not any(guide is fit for guide in guides) and self._may_retry(state):
             return self._retry(state, guides[0])
-        name = self.settings.sampler.name
         state = replace(state, stage="approximating", guides=guides)
-        if name == "collapsed" or (name == "auto" and cost < PRACTICAL):
-            return _with_proposal(state, self.posterior.count)
-        return state
+        return _with_proposal(state, self.posterior.count) if effort.wants_exact_draws() else state
 
     def _approximate(self, state: GaussianState, system: System, random: Random) -> GaussianState:
         assert state.guides is not None
         guides, settings = state.guides, self.settings
         laplaces = state.laplaces or [approximate(system, fit, random) for fit in guides]
         state = replace(state, laplaces=laplaces)
-        can_correct = settings.sampler.name == "auto" and self._budget(system).most > 150
-        if can_correct and not state.laplace_error < TOLERATED_SHIFT:
+        if self._effort(system).wants_exact_draws(state.laplace_error):
             return _with_proposal(state, self.posterior.count)
-        budget = Budget(settings.chains, settings.draws, settings.sampler.max_draws or 8000)
+        budget = Budget.of(settings, 8000)
         count = budget.block(state, 1000)
-        standard, free = draw(system, guides, laplaces, count * budget.chains, random)
-        probes = torch.stack(list(system.probe_basis.values(free).values()), 1)
-        if state.paths is None:
+        standard, free = draw(laplaces, count * budget.chains, random)
+        probes = system.probes(free)
+        if state.kept is None:
             kept, flags = slice(KEPT_DRAWS), standard.new_zeros(1, 0)
             hidden = [field.hidden[None] for field in system.model.fields]
             path = Path(
                 hidden, standard[None, kept], free[None, kept], probes[None, kept], flags, flags
             )
-            state = self._checked(replace(state, paths=[path]), system, standard[:12], free[:12])
+            state = self._checked(replace(state, kept=path), system, standard[:12], free[:12])
             if not state.refinement.is_done:
                 return state
         chains = (budget.chains, count)
@@ -123,7 +104,7 @@ class GaussianSampler:
         """With the resolution checked at these draws, or sent back to refine if that fails."""
         assert state.guides is not None
         pair, shift = state.pair, shift_with_raw_data(system, standard, free)
-        if self.settings.model == "calibrated" and not pair.fit.model.fields[0].is_learned:
+        if self.settings.model == "calibrated" and not pair.fit.model.is_learned:
             finer = shift_with_finer_model(
                 self.posterior, pair.fit, pair.finer, state.guides, standard
             )
@@ -143,17 +124,11 @@ class GaussianSampler:
         positions, paths = zip(*each(run, range(self.settings.chains)), strict=True)
         return list(positions), list(paths)
 
-    def _block(self, system: System) -> int:
-        """Draws a chain in one step."""
-        return 32 * min(
-            max(round(STEP_WORK / self._cost(system) / self.settings.chains / 32), 1), 16
-        )
-
     def _tune(self, state: GaussianState, system: System, random: Random) -> GaussianState:
         assert state.guides is not None and state.proposal is not None and state.tuning is not None
         proposal, before = state.proposal, state.tuning
         conditional = Conditional(system, state.guides)
-        count = min(32 * (1 + len(self.posterior.unknowns)), 8 * self._block(system))
+        count = min(32 * (1 + len(self.posterior.unknowns)), 8 * self._effort(system).block)
         points, noise = proposal.draw(count, random), random.normal(count, system.size)
         parts = each(lambda part: conditional.draw(points[part], noise[part])[1], pieces(count, 32))
         tuning = Tuning(
@@ -172,7 +147,9 @@ class GaussianSampler:
     def _warm_up(self, state: GaussianState, system: System, random: Random) -> GaussianState:
         assert state.guides is not None and state.proposal is not None
         kernel = Kernel(system, state.guides, state.proposal, 6)
-        positions, paths = self._run(state, kernel, 36 if self._block(system) < 256 else 72, random)
+        positions, paths = self._run(
+            state, kernel, 36 if self._effort(system).block < 256 else 72, random
+        )
         path, step = Path.join(paths), statistics.median(position.step for position in positions)
         state = replace(state, positions=positions, rounds=state.rounds + 1)
         if step < 0.6 and state.rounds < 3:
@@ -190,8 +167,8 @@ class GaussianSampler:
 
     def _sample(self, state: GaussianState, system: System, random: Random) -> GaussianState:
         assert state.guides is not None and state.proposal is not None
-        budget = self._budget(system)
-        count = budget.block(state, self._block(system))
+        budget = self._effort(system).budget
+        count = budget.block(state, self._effort(system).block)
         kernel = Kernel(system, state.guides, state.proposal, state.moves)
         positions, paths = self._run(state, kernel, count, random)
         standard, probes, accepted = (
@@ -199,9 +176,12 @@ class GaussianSampler:
             for name in ("standard", "probes", "accepted")
         )
         block = replace(self._draws(standard, probes), stats={"accepted": accepted})
-        if state.paths:
-            paths = [Path.join(list(both)) for both in zip(state.paths, paths, strict=True)]
-        return budget.extend(replace(state, positions=positions, paths=paths), block)
+        # A network's weights are many, so only evenly spread cycles are kept.
+        share = count / (count + (state.draws.length if state.draws else 0))
+        kept = [Path.join(paths).thinned(math.ceil(KEPT_NETWORKS * share))]
+        if state.kept:
+            kept.insert(0, state.kept.thinned(math.ceil(KEPT_NETWORKS * (1 - share))))
+        return budget.extend(replace(state, positions=positions, kept=Path.join(kept)), block)
 
     def _draws(self, standard: Tensor, probes: Tensor) -> Draws:
         problem = self.posterior.problem

@@ -25,7 +25,8 @@ class GaussianState(State):
     rounds: int = 0
     moves: int = 0
     """The moves of z in a cycle. Zero until the warm-up ends."""
-    paths: list[Path] | None = None
+    kept: Path | None = None
+    """The draws whose fields can be evaluated anywhere."""
     shift: float = 0.0
 
     @property

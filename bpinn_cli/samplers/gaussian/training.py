@@ -10,8 +10,6 @@ from bpinn_cli.model.terms import Term
 from bpinn_cli.workers import each, pieces
 
 ROWS_AT_ONCE = 512
-MOST_MEASUREMENTS = 4096
-"""Training sees this many of an observation's rows at most, each counted for more."""
 
 
 @dataclass(frozen=True)
@@ -31,12 +29,6 @@ class Trainer:
         system, parts = posterior.system(model), []
         for index, term in enumerate(system.terms):
             source = index - len(system.physics) if index >= len(system.physics) else None
-            count = len(term.target)
-            if source is not None and count > MOST_MEASUREMENTS:
-                rows = torch.randperm(count, generator=torch.Generator().manual_seed(0))
-                term = term.subset(rows[:MOST_MEASUREMENTS]).scaled(
-                    (count / MOST_MEASUREMENTS) ** 0.5
-                )
             split = pieces(len(term.target), ROWS_AT_ONCE)
             parts += [
                 (t, source)

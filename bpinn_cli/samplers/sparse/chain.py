@@ -10,9 +10,9 @@ from bpinn_cli.model.network import Network
 from bpinn_cli.model.paper import PaperPosterior
 from bpinn_cli.model.spike_slab import SpikeSlab
 from bpinn_cli.samplers.base import Random, independence_chain
+from bpinn_cli.samplers.single_weight import local_move
 from bpinn_cli.samplers.sparse.graph import Batch, graph_of, neurons
 from bpinn_cli.samplers.sparse.jumps import Basin, Catalogue
-from bpinn_cli.samplers.sparse.local import local_move
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class Chain:
         potential = self.posterior.conditional(batch.network, batch.dense(weights)).potential
         return prior - potential - proposal
 
-    def propose(self, count: int, random: Random) -> tuple[Tensor, Tensor, Tensor]:
-        """Workspace weights (count, P), their log importance weights, and their basins."""
+    def propose(self, count: int, random: Random) -> tuple[Tensor, Tensor]:
+        """Workspace weights (count, P), and their log importance weights."""
         shares = self.catalogue.shares
-        chosen = random.tensor(random.numpy.choice(len(shares), count, p=shares.cpu().numpy()))
+        chosen = random.choice(shares, count)
         weights = shares.new_zeros(count, self.workspace.count)
         log_weights = shares.new_full((count,), -math.inf)
         for index in chosen.unique().tolist():
@@ -55,7 +55,7 @@ class Chain:
                 placed = Batch(self.workspace, [graph], shares, narrow=False)
                 weights[rows] = placed.dense(proposed[solved])
                 log_weights[rows] = self._log_weights(graph, proposed[solved], basin)
-        return weights, log_weights.nan_to_num(-math.inf, -math.inf, -math.inf), chosen
+        return weights, log_weights.nan_to_num(-math.inf, -math.inf, -math.inf)
 
     def tune(self, count: int, random: Random) -> None:
         """Fit the basins that carry weight to a pilot sample of their own."""
@@ -78,7 +78,7 @@ class Chain:
 
         A chain that has no state yet takes its first proposal.
         """
-        proposals, log_weights, _ = self.propose(sweeps * jumps, random)
+        proposals, log_weights = self.propose(sweeps * jumps, random)
         current = -math.inf if weights is None else self._log_weight(weights)
         weights = proposals[log_weights.argmax()] if weights is None else weights
         states, accepted = [], []

@@ -17,15 +17,16 @@ from torch import Tensor
 
 from bpinn_cli.model.network import Network
 from bpinn_cli.model.nodal import NodalModel
+from bpinn_cli.model.triangles import log_determinant
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.sparse.graph import BIAS, Batch, Edge, Graph, matchings
+from bpinn_cli.samplers.student import Student
 
 NEWTON_STEPS = 12
 LONGEST_STEP = 0.5
 TOLERANCE = 1e-7
 LOOSE = 6
 FREEDOM = 30.0
-"""xi is Student's t, whose tails keep the importance weights tame."""
 
 
 class Basin:
@@ -34,7 +35,7 @@ class Basin:
         self.batch = Batch(network, [graph], model.target)
         self.mode = self.batch.weights
         self.flips = network.activation == "tanh"
-        self.radius = len(graph) ** 0.5 + 6
+        self.law, self.radius = Student(len(graph), FREEDOM), len(graph) ** 0.5 + 6
         residual, jacobian = self.batch.linearise(model, self.mode)
         stacked = torch.cat([jacobian[0].T, torch.eye(len(graph)).to(jacobian)])
         basis = torch.linalg.svd(stacked, full_matrices=False).U.flip(1)
@@ -66,8 +67,7 @@ class Basin:
 
     def propose(self, count: int, random: Random) -> Tensor:
         """(count, S) weights. A proposal that failed, and so must be rejected, is NaN."""
-        stretch = random.tensor(random.numpy.chisquare(FREEDOM, (count, 1))) / FREEDOM
-        noise = random.normal(count, len(self.edges)) / stretch.sqrt()
+        noise = self.law.draw(count, random)
         weights = self._solve(self.centre + noise @ self.root.T)
         failed = (self._with_mode_signs(weights) != weights).any(1)
         failed |= noise.norm(dim=1) > self.radius
@@ -102,23 +102,13 @@ class Basin:
         """Of weights in this basin's order of edges. Others' may lie on a branch never reached."""
         weights = self._with_mode_signs(weights)
         noise, jacobian = self._coordinates(weights)
-        size, distance = (
-            len(self.edges),
-            torch.linalg.solve(self.root, (noise - self.centre).T).norm(dim=0),
-        )
+        distance = torch.linalg.solve(self.root, (noise - self.centre).T).norm(dim=0)
         reached = distance <= self.radius
         if not proposed_here and reached.any():
-            reached[reached.clone()] = (self._solve(noise[reached]) - weights[reached]).norm(
-                dim=1
-            ) < 1e-5
-        density = (
-            math.lgamma((FREEDOM + size) / 2)
-            - math.lgamma(FREEDOM / 2)
-            - size / 2 * math.log(FREEDOM * math.pi)
-            - (FREEDOM + size) / 2 * torch.log1p(distance**2 / FREEDOM)
-            + torch.linalg.slogdet(jacobian).logabsdet
-            - self.root.diagonal().log().sum()
-        )
+            gaps = (self._solve(noise[reached]) - weights[reached]).norm(dim=1)
+            reached[reached.clone()] = gaps < 1e-5
+        volume = torch.linalg.slogdet(jacobian).logabsdet - log_determinant(self.root)
+        density = self.law.log_density(distance**2) + volume
         return torch.where(reached, density, -math.inf)
 
 

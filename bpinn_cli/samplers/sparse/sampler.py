@@ -1,13 +1,9 @@
-"""Paper 1's posterior: each chain searches for architectures by itself, then samples among them.
-
-Chains share no graph and no draw. All that passes between them is a score: a chain whose evidence
-is below another's searches again.
-"""
+"""Paper 1's posterior: each chain searches for architectures by itself, then samples."""
 
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -19,6 +15,7 @@ from bpinn_cli.model.paper import FINEST_LEVEL, PaperPosterior
 from bpinn_cli.model.spike_slab import SpikeSlab
 from bpinn_cli.samplers.base import TOLERATED_SHIFT, Budget, Draws, Outcome, Random, State, spread
 from bpinn_cli.samplers.paper_draws import paper_draws, paper_outcome
+from bpinn_cli.samplers.searches import Searched, Standings
 from bpinn_cli.samplers.sparse.chain import Chain
 from bpinn_cli.samplers.sparse.graph import Batch, Graph, graph_of, neurons, shape_of
 from bpinn_cli.samplers.sparse.jumps import Basin, Catalogue, describe
@@ -31,22 +28,21 @@ THINNING = 2
 PILOT = 400
 NEGLIGIBLE = 9.0
 """A basin this many nats behind the best is not proposed."""
-LAG = 0.5
 MOST_DETAIL = 3
+LAGGING_DRAWS = 1200
 
 
 @dataclass(frozen=True)
-class Finds:
+class Finds(Searched):
     """One chain's graphs, best first, with minus their log evidence."""
 
     graphs: list[Graph]
     scores: list[float]
-    searches: int = 0
     detail: int = 0
 
     @property
-    def log_evidence(self) -> float:
-        return float((-torch.tensor(self.scores, dtype=torch.float64)).logsumexp(0))
+    def score(self) -> float:
+        return -float((-torch.tensor(self.scores, dtype=torch.float64)).logsumexp(0))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +52,10 @@ class SparseState(State):
     weights: Tensor | None = None
     """The draws in the workspace, as (chains, draws, P)."""
     shift: float = 0.0
+
+    @property
+    def standings(self) -> Standings[Finds]:
+        return Standings(self.finds, lag=0.5, gulf=2.5)
 
 
 class SparseSampler:
@@ -71,14 +71,11 @@ class SparseSampler:
 
     def advance(self, state: SparseState, random: Random) -> SparseState:
         posterior = self.at_level(state.level)
-        searching = [c for c in _lagging(state) if state.finds[c].searches < self.searches]
-        if not searching:
+        if not (chains := state.standings.searching(1, self.searches)):
             return self._sample(state, posterior, random)
-        found = each(lambda c: self._search(posterior, state.finds[c], random.branch(c)), searching)
-        replaced = dict(zip(searching, found, strict=True))
-        state = replace(state, finds=[replaced.get(c, old) for c, old in enumerate(state.finds)])
-        agreed = self.budget.chains - len(_lagging(state))
-        return replace(state, stage=f"searching: {agreed} of {self.budget.chains} chains agree")
+        finds = state.standings.searched(chains, partial(self._search, posterior), random)
+        state = replace(state, finds=finds)
+        return replace(state, stage=state.standings.stage)
 
     def _model(self, posterior: PaperPosterior, finds: Finds) -> NodalModel:
         if not finds.graphs or len(finds.graphs[0]) <= self.prior.network.depth:
@@ -88,9 +85,7 @@ class SparseSampler:
 
     def _search(self, posterior: PaperPosterior, finds: Finds, random: Random) -> Finds:
         graphs = search(self._model(posterior, finds), self.prior, finds.graphs, random)
-        return self._rank(
-            posterior, Finds(graphs + finds.graphs, [], finds.searches + 1, finds.detail)
-        )
+        return self._rank(posterior, replace(finds, graphs=graphs + finds.graphs))
 
     def _rank(self, posterior: PaperPosterior, finds: Finds) -> Finds:
         """Refit around the best graph, and score by the true potential, not the nodal one."""
@@ -103,11 +98,11 @@ class SparseSampler:
         order = scores.argsort()[:FINALISTS]
         contenders = error[scores < scores.min() + 3 * NEGLIGIBLE]
         too_coarse = float((contenders - contenders.median()).abs().max()) > 3
-        return Finds(
-            [candidates[index].graph for index in order.tolist()],
-            scores[order].tolist(),
-            finds.searches,
-            min(finds.detail + too_coarse, MOST_DETAIL),
+        return replace(
+            finds,
+            graphs=[candidates[index].graph for index in order.tolist()],
+            scores=scores[order].tolist(),
+            detail=min(finds.detail + too_coarse, MOST_DETAIL),
         )
 
     def _workspace(self, state: SparseState) -> Network:
@@ -159,7 +154,8 @@ class SparseSampler:
                 return replace(state, stage="refining", level=state.level + 1, finds=finds)
         state = self.budget.extend(state, Draws.join(list(blocks), 0))
         # More draws cannot reconcile chains that ended their searches in different places.
-        hopeless = bool(_lagging(state, 5 * LAG)) and self.budget.draws is None
+        standings, is_long = state.standings, weights.shape[1] >= LAGGING_DRAWS
+        hopeless = bool(standings.lagging if is_long else standings.lost) and not self.budget.draws
         return replace(
             state, stage="sampling", weights=weights, exhausted=state.exhausted or hopeless
         )
@@ -172,21 +168,10 @@ class SparseSampler:
         ensemble = Ensemble(posterior.form(workspace), weights[kept])
         standard = state.draws.standard.flatten(0, 1)[kept]
         outcome = paper_outcome(posterior, state.draws, ensemble, standard, state.shift)
-        if behind := _lagging(state, 5 * LAG):
-            outcome.doubts.append((
-                "unconverged",
-                f"{len(behind)} of {len(state.finds)} independent searches did not find the best "
-                f"architecture, so a still better one may exist. Raise sampler.searches "
-                f"(now {self.searches}), or use model=calibrated.",
-            ))  # fmt: skip
+        outcome.doubts.extend(state.standings.doubts(self.searches))
         outcome.details["searches"] = [finds.searches for finds in state.finds]
         outcome.details["architectures"] = _architectures(posterior, workspace, weights)
         return outcome
-
-
-def _lagging(state: SparseState, lag: float = LAG) -> list[int]:
-    evidence = [finds.log_evidence for finds in state.finds]
-    return [chain for chain, own in enumerate(evidence) if not own > max(evidence) - lag]
 
 
 def _architectures(posterior: PaperPosterior, workspace: Network, weights: Tensor) -> list[dict]:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from bpinn_cli.model.nodal import NodalModel
 from bpinn_cli.model.spike_slab import SpikeSlab
+from bpinn_cli.model.triangles import log_determinant
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.sparse.graph import BIAS, Batch, Graph, neurons, shape_of
 from bpinn_cli.samplers.sparse.mutations import Mutator
@@ -87,7 +88,7 @@ def refine(model: NodalModel, prior: SpikeSlab, pool: list[Candidate], steps: in
     cholesky = factor(jacobian, torch.ones_like(damping))
     gradient = pull(jacobian, residual) + weights
     slack = -(gradient * descend(cholesky, gradient)).sum(1) / 2
-    volume = cholesky.diagonal(dim1=1, dim2=2).log().sum(1)
+    volume = log_determinant(cholesky)
     results = torch.stack([energy, energy + volume, slack, damping], 1).nan_to_num(math.inf)
     for candidate, values, result in zip(pool, weights.tolist(), results.tolist(), strict=True):
         graph = candidate.graph = dict(zip(candidate.graph, values, strict=False))
