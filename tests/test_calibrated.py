@@ -104,7 +104,8 @@ def test_a_long_run_keeps_a_bounded_number_of_networks():
     assert 120 <= len(states[-1].kept.free) <= 130 < 2 * 2100 / states[-1].moves
 
 
-def test_paper_1s_unnormalised_prior_is_sampled_exactly(tmp_path):
+@pytest.mark.parametrize(("depth", "draws"), [(1, 1000), (2, 400)])
+def test_paper_1s_unnormalised_prior_is_sampled_exactly(tmp_path, depth, draws):
     """Against importance sampling of all the weights from their prior."""
     text = """
     domain: {x: [-1, 1]}
@@ -116,23 +117,25 @@ def test_paper_1s_unnormalised_prior_is_sampled_exactly(tmp_path):
     x, y = torch.tensor([[-0.8, 0.1, 0.9], [0.5, 1.0, 1.9]]).double()
     options = {
         "prior": {"name": "gaussian", "output_scale": 1.0},
-        "network": {"depth": 1, "width": 2},
+        "network": {"depth": depth, "width": 2},
     }
-    run = inference(with_data(tmp_path, text, x=x, u=y), model="paper", draws=1000, **options)
+    run = inference(with_data(tmp_path, text, x=x, u=y), model="paper", draws=draws, **options)
     outcome, _ = run.run()
 
-    noise = torch.randn(8, 400_000, 1, generator=torch.Generator().manual_seed(0)).double()
-    slope, bias, output, offset, theta = (
-        noise[:2],
-        0.8 * noise[2:4],
-        noise[4:6] / 2**0.5,
-        noise[6] / 2**0.5,
-        noise[7],
-    )
+    generator = torch.Generator().manual_seed(0)
+
+    def normal(*shape):
+        return torch.randn(200_000, *shape, generator=generator).double()
+
     nodes, weights = map(torch.from_numpy, np.polynomial.legendre.leggauss(12))
-    inside = torch.tanh(slope * nodes + bias)
-    residual = (output * (slope * (1 - inside**2) - theta * inside)).sum(0) - theta * offset
-    fitted = (output * torch.tanh(slope * x + bias)).sum(0) + offset
+    values, slopes = torch.cat([nodes, x])[None], torch.ones(1, 15).double()
+    for layer in range(depth):
+        matrix = normal(2, 2) / 2**0.5 if layer else normal(2, 1)
+        values = torch.tanh(matrix @ values + normal(2, 1) * (2**-0.5 if layer else 0.8))
+        slopes = (1 - values**2) * (matrix @ slopes)
+    output, theta = normal(1, 2) / 2**0.5, normal(1)
+    field = (output @ values)[:, 0] + normal(1) / 2**0.5
+    residual, fitted = ((output @ slopes)[:, 0] - theta * field)[:, :12], field[:, 12:]
     chance = (-2 * (fitted - y).square().sum(1) - 3 / 4 * residual**2 @ weights).softmax(0)
     for power in (1, 2):
         expected = float(chance @ theta[:, 0] ** power)

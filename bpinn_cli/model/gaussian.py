@@ -200,6 +200,11 @@ class System:
             for index, term in enumerate(self.terms)
         ]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the density is that of linear least squares, with no normaliser."""
+        return self.posterior.is_linear and self.model.normalisation == "none"
+
     @cached_property
     def bases(self) -> list[Basis]:
         return [Basis(self.model, term.points, term.operator.jets) for term in self.terms]

@@ -1,8 +1,8 @@
 """A Markov chain on the hidden weights H and the unknown numbers z, with the rest integrated out.
 
-A cycle is one move of H, which redraws a random share of the neurons from their prior and so needs
-no gradient, and then several independence moves of z, evaluated in one batch. The free weights are
-drawn with each accepted move.
+A cycle is one move of H, and then several independence moves of z, evaluated in one batch. The free
+weights are drawn with each accepted move. H usually moves by redrawing a share of its neurons from
+their prior. Paper 1's unnormalised prior holds it more tightly, and needs `swaps` or `hamiltonian`.
 """
 
 import math
@@ -17,13 +17,14 @@ from bpinn_cli.model.network import Network
 from bpinn_cli.samplers.base import Random, independence_chain, spread
 from bpinn_cli.samplers.gaussian.calibration import Fit
 from bpinn_cli.samplers.gaussian.conditional import Conditional
+from bpinn_cli.samplers.gaussian.hamiltonian import can_leap, leapt
 from bpinn_cli.samplers.gaussian.proposal import Mixture
 from bpinn_cli.samplers.gaussian.swaps import can_swap, swapped
 
 
 @dataclass(frozen=True)
 class Position:
-    """`hidden` is by field. `step` is the share of neurons that a move redraws."""
+    """`hidden` is by field. `step` is the size of a move of it, as a share of the largest."""
 
     hidden: list[Tensor]
     standard: Tensor
@@ -92,13 +93,15 @@ class Kernel:
     def _move_hidden(
         self, position: Position, conditional: Conditional, adapt: bool, random: Random
     ) -> tuple[Position, Conditional]:
-        step, expected = position.step, 0.0
-        # Swaps reach only the last layer, so a deeper network needs both moves.
-        is_shallow = self.system.model.fields[0].form.network.depth == 1
-        swapping = can_swap(self.system) and (is_shallow or random.numpy.random() < 0.5)
-        if swapping:
+        step, expected, wanted = position.step, 0.0, 0.3
+        if can_swap(self.system):
             layer, expected = swapped(self.system, position.hidden[0], position.standard, random)
             hidden = [layer]
+        elif can_leap(self.system):
+            layers, expected = leapt(
+                self.system, position.hidden[0], position.standard, step, random
+            )
+            hidden, wanted = [layers], 0.7
         else:
             fields = zip(self.system.model.fields, position.hidden, strict=True)
             hidden = [_redrawn(field.form.network, own, step, random) for field, own in fields]
@@ -107,9 +110,9 @@ class Kernel:
             position.standard[None], random.normal(1, len(position.free))
         )
         log_ratio = log_density - position.log_density - expected
-        if adapt and not swapping:
+        if adapt:
             chance = float(log_ratio.clamp(max=0).exp())
-            position = replace(position, step=min(1.0, max(0.01, step * math.exp(chance - 0.3))))
+            position = replace(position, step=min(1.0, max(0.01, step * math.exp(chance - wanted))))
         if not random.accepts(log_ratio):
             return position, conditional
         return replace(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from bpinn_cli.model.gaussian import System
 from bpinn_cli.samplers.base import TOLERATED_SHIFT, Budget
 from bpinn_cli.samplers.gaussian.calibration import SETTLED
+from bpinn_cli.samplers.gaussian.hamiltonian import LEAPS, can_leap
 from bpinn_cli.settings import Settings
 
 STEP_WORK = 4e10
@@ -27,6 +28,8 @@ class Effort:
         """The cost of one exact draw, with an allowance for the calls themselves."""
         system = self.system
         factoring = 2.0 * (system.height + system.size) * system.size**2
+        if can_leap(system):
+            return LEAPS * (factoring + 3e7)
         return (factoring + 1e7) * (1 if system.posterior.is_linear else 5)
 
     @property

@@ -1,4 +1,4 @@
-"""A Metropolis sweep that offers each neuron of the last hidden layer a replacement from the prior.
+"""A Metropolis sweep that offers each neuron of one hidden layer a replacement from the prior.
 
 With the output layer integrated out, a set S of neurons has log density
 
@@ -20,10 +20,9 @@ from bpinn_cli.samplers.base import Random
 
 
 def can_swap(system: System) -> bool:
-    """The neurons must be alike under the prior, and the density must have no normaliser."""
+    """The neurons must be alike under the prior."""
     network = system.model.fields[0].form.network
-    is_plain = system.posterior.is_linear and system.model.normalisation == "none"
-    return is_plain and (network.depth > 1 or network.activation == "tanh")
+    return system.is_plain and network.depth == 1 and network.activation == "tanh"
 
 
 def swapped(
@@ -34,12 +33,10 @@ def swapped(
     The Gram matrix loses precision, so the caller corrects that gain against the exact one.
     """
     (field,), width = system.model.fields, system.model.width
-    network = field.form.network
-    earlier, last = hidden.tensor_split([network.offsets[-3]])
-    offers = random.normal(len(last))
+    offers = random.normal(len(hidden))
     both = replace(
         field,
-        form=field.form.with_network(network.with_widths([*network.sizes[1:-2], 2 * width])),
+        form=field.form.with_network(field.form.network.with_widths([2 * width])),
         amplitude=field.amplitude * math.sqrt(2),
         standard=torch.cat([hidden, offers, hidden.new_zeros(2 * width + 1)]),
     )
@@ -67,5 +64,5 @@ def swapped(
             pair = matrix[[old, new]]
             matrix -= pair.T @ (np.array([[d, -b], [-b, a]]) / determinant @ pair)
             gained, taken[old] = gained + gain, True
-    chosen = random.tensor(taken).repeat_interleave(len(last) // width)
-    return torch.cat([earlier, torch.where(chosen, offers, last)]), gained
+    chosen = random.tensor(taken).repeat_interleave(len(hidden) // width)
+    return torch.where(chosen, offers, hidden), gained
