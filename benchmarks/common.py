@@ -5,15 +5,14 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterable
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import yaml
 
+from benchmarks.problems import built_in_sections
 from bpinn_cli.inference import Inference
 from bpinn_cli.problem.reader import ProblemFile, parse_problem
 from bpinn_cli.settings import parse_settings
@@ -25,7 +24,7 @@ Row = dict[str, Any]
 
 def built_in(name: str, **changes: Row) -> ProblemFile:
     """A built-in problem, with some entries of its sections replaced."""
-    sections = yaml.safe_load((files("bpinn_cli.conf") / "pde" / f"{name}.yaml").read_text("utf-8"))
+    sections = built_in_sections(name)
     for section, entries in changes.items():
         sections[section] |= entries
     return parse_problem(yaml.safe_dump(sections, sort_keys=False), name, Path())
@@ -40,14 +39,9 @@ def summary(source: ProblemFile, **settings: Any) -> Row:
 
 
 def timed(*arguments: str | Path) -> Row:
-    """The wall time and peak memory of one `bpinn` command."""
-    command = [sys.executable, "-m", "bpinn_cli", *map(str, arguments)]
-    started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    seconds = time.perf_counter() - started
-    return {"seconds": seconds, "peak MB": usage.ru_maxrss // 1024, "exit": process.returncode}
+    """The wall time, peak memory and exit status of one `bpinn` command."""
+    command = [sys.executable, "-m", "benchmarks.stopwatch", *map(str, arguments)]
+    return dict(json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
 
 
 def timed_run(*keys: str) -> tuple[Row, Row]:

@@ -26,7 +26,7 @@ def cooling(dimensions: int) -> Sections:
     return {
         "domain": {"t": [0, 1]} | {x: [0, "pi"] for x in space},
         "fields": {"u": ["t", *space]},
-        "parameters": {"k": "lognormal(0, 1)"},
+        "parameters": {"k": "normal(0, 1)"},
         "equations": ["u_t = k*(laplacian(u) - u)" if space else "u_t = -k*u"],
         "conditions": [{"at": "t = 0", "holds": f"u = {shape}"}, *faces],
         "observations": [{"column": "u", "sigma": 0.05, "simulate": INSIDE}],
@@ -57,7 +57,7 @@ def heated(parameters: int) -> Sections:
     return {
         "domain": {"t": [0, 1], "x": [0, "pi"]},
         "fields": {"u": ["t", "x"]},
-        "parameters": {"D": "lognormal(-2, 1)"} | {f"a{j}": "normal(0, 2)" for j in modes},
+        "parameters": {"D": "normal(0.2, 0.2)"} | {f"a{j}": "normal(0, 2)" for j in modes},
         "equations": [f"u_t = D*u_xx{source}"],
         "conditions": [
             {"at": "t = 0", "holds": "u = sin(2*x)"},

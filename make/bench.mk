@@ -1,7 +1,7 @@
 # The peers live in an environment of their own, so that bpinn never depends on them.
 .PHONY: bench
 
-BENCHMARKS = direct samplers accuracy coverage reference workers paper2
+BENCHMARKS = paths direct samplers accuracy coverage reference workers paper2
 
 .venv-peers/installed: benchmarks/peers/requirements.txt constraints.txt
 	$(PYTHON) -m venv .venv-peers

@@ -103,7 +103,7 @@ def test_a_stated_cutoff_bounds_every_draw_and_a_guessed_one_is_doubted():
 
 
 def test_cells_are_refined_until_they_give_the_raw_datas_posterior(monkeypatch):
-    monkeypatch.setitem(adaptive.CELLS, 1, 16)
+    monkeypatch.setattr(adaptive, "CELLS_ON_A_LINE", 16)
     sampler = sampler_for(sampler={"searches": 4})
     state = finish(sampler)
     assert state.level > 0 and state.shift < 0.15

@@ -44,6 +44,7 @@ def test_searches_end_early_and_in_doubt_when_no_chain_repeats_the_best():
     assert standings(0, 5, 7, 9, searches=3).searching(1, 12) == [1, 2, 3]
     hopeless = standings(0, 5, 7, 9, searches=4)
     assert hopeless.searching(1, 12) == [] and hopeless.doubts(12)
+    assert standings(0, 30, 70, 90, searches=2).searching(1, 12) == []
     assert standings(0, 1, 7, 9, searches=4).searching(1, 12) == [1, 2, 3]
 
 

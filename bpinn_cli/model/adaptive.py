@@ -25,10 +25,9 @@ from bpinn_cli.problem.calculus import is_affine, jets_in
 from bpinn_cli.problem.schema import Problem
 from bpinn_cli.workers import pieces
 
-BLOCK_ROWS = 2048
 NUMBERS_IN_CACHE = 100_000
 CLIP_MARGIN = 10.0
-CELLS = {1: 2048, 2: 16_384}
+CELLS, CELLS_ON_A_LINE = 16_384, 2048
 SAME_POINT = 2.0**36
 """A grid so fine that only repeated points share a cell."""
 
@@ -68,7 +67,7 @@ def measured_rows(problem: Problem, device: str = "cpu") -> list[Rows]:
 
 def cells_for(rows: Rows, level: int) -> int | None:
     """How many cells to average these rows over, if any. Each level has four times as many."""
-    count: int = CELLS.get(rows.points.shape[1], 32_768) * 4**level
+    count: int = (CELLS if rows.points.shape[1] > 1 else CELLS_ON_A_LINE) * 4**level
     return count if len(rows) > 1.5 * count else None
 
 
@@ -158,8 +157,7 @@ class AdaptivePosterior:
 
     @classmethod
     def of(cls, measured: list[Rows], prior: AdaptivePrior, clip: float) -> "AdaptivePosterior":
-        blocks = [rows.piece(part) for rows in measured for part in pieces(len(rows), BLOCK_ROWS)]
-        return cls(blocks, prior, clip)
+        return cls([block for rows in measured for block in rows.blocks], prior, clip)
 
     @cached_property
     def size(self) -> int:

@@ -16,6 +16,9 @@ from torch import Tensor
 from bpinn_cli.model.cells import Cells
 from bpinn_cli.model.terms import Term
 from bpinn_cli.problem.calculus import Order
+from bpinn_cli.workers import pieces
+
+BLOCK_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,18 @@ class Rows:
     def __len__(self) -> int:
         return len(self.points)
 
-    def piece(self, part: slice) -> "Rows":
-        """The first piece keeps the rest."""
-        coefficients = {order: values[part] for order, values in self.coefficients.items()}
-        rest = 0.0 if part.start else self.rest
-        return Rows(self.points[part], coefficients, self.target[part], rest)
+    @cached_property
+    def blocks(self) -> list["Rows"]:
+        """Pieces whose features fit in a processor's cache. The first keeps the rest."""
+        return [
+            Rows(
+                self.points[part],
+                {order: values[part] for order, values in self.coefficients.items()},
+                self.target[part],
+                0.0 if part.start else self.rest,
+            )
+            for part in pieces(len(self), BLOCK_ROWS)
+        ]
 
     def merged(self, cells: Cells) -> "Rows":
         """One row, at the centroid, for each cell. Exact for repeated points."""

@@ -56,12 +56,15 @@ class Standings(Generic[F]):
         """The chains that search next.
 
         Where three or more have all failed to find another's network in a third of their searches,
-        they would seldom all find it in the rest.
+        they would seldom all find it in the rest. Where they are far behind, a sixth shows that.
         """
-        is_hopeless = len(self.lost) == len(self.finds) - 1 >= 3
-        wanted = [least] * len(self.finds)
-        for chain in self.lagging:
-            wanted[chain] = max(least, most // 3) if is_hopeless else most
+        for nats, share in ((10 * self.gulf, 6), (self.gulf, 3)):
+            if len(self._behind(nats)) == len(self.finds) - 1 >= 3:
+                allowed = max(least, most // share)
+                break
+        else:
+            allowed = most
+        wanted = [allowed if c in self.lagging else least for c in range(len(self.finds))]
         return [c for c, own in enumerate(self.finds) if own.searches < min(wanted[c], most)]
 
     def searched(

@@ -134,12 +134,13 @@ class Fitter:
         """`guess` has the coefficients around which the prior is expanded."""
         count, slots, size = directions.shape
         on = (directions != 0).flatten(1)
-        gram = directions.new_empty(count, slots * size, slots * size)
-        moment = directions.new_empty(count, slots * size)
-        for part in pieces(count, NUMBERS_AT_ONCE // (slots * size * len(self.rows))):
-            jacobian = self.rows.gradients(directions[part]).flatten(1, 2)
-            torch.bmm(jacobian, jacobian.mT, out=gram[part])
-            moment[part] = jacobian @ self.rows.target
+        gram = directions.new_zeros(count, slots * size, slots * size)
+        moment = directions.new_zeros(count, slots * size)
+        for rows in self.rows.blocks:
+            for part in pieces(count, NUMBERS_AT_ONCE // (slots * size * len(rows))):
+                jacobian = rows.gradients(directions[part]).flatten(1, 2)
+                gram[part].baddbmm_(jacobian, jacobian.mT)
+                moment[part] += jacobian @ rows.target
         gram, moment = gram.mul_(on[:, None]).mul_(on[:, :, None]), moment * on
 
         # By Euler's theorem a feature is a third of its gradient along its own direction.

@@ -31,7 +31,7 @@ from bpinn_cli.samplers.adaptive.warm_up import chain_from, empty_chain, sweeps_
 from bpinn_cli.samplers.base import TOLERATED_SHIFT, Budget, Draws, Outcome, Random, State, spread
 from bpinn_cli.samplers.searches import Searched, Standings
 from bpinn_cli.settings import Settings
-from bpinn_cli.workers import each, pieces
+from bpinn_cli.workers import each
 
 LEAST_SEARCHES = 2
 WARM_UP_SWEEPS = 24
@@ -180,11 +180,11 @@ class AdaptiveSampler:
         posterior = self.posterior(level)
         workspace, some = networks.workspace, networks.weights[spread(len(networks.weights), 12)]
 
-        def raw(blocks: list[Rows]) -> Tensor:
-            return replace(posterior, blocks=blocks).potential(workspace, some)
+        def raw(rows: Rows) -> Tensor:
+            # A copy, so that the tables which it caches are freed at once.
+            return replace(posterior, blocks=[replace(rows)]).potential(workspace, some)
 
-        blocks = AdaptivePosterior.of(self.measured, self.prior, self.clip).blocks
-        exact = sum(each(raw, (blocks[part] for part in pieces(len(blocks), 16))))
+        exact = sum(each(raw, (block for rows in self.measured for block in rows.blocks)))
         return float((exact - posterior.potential(workspace, some)).std())
 
     def _record(self, networks: Networks, random: Random) -> Draws:

@@ -148,7 +148,8 @@ class SparseSampler:
         else:
             some = weights.flatten(0, 1)[spread(count * len(weights), 48)]
             state = replace(state, shift=posterior.shift_on_refining(workspace, some))
-            if not state.shift < TOLERATED_SHIFT / 2 and state.level < FINEST_LEVEL:
+            can_refine = state.level < FINEST_LEVEL and not state.standings.lost
+            if can_refine and not state.shift < TOLERATED_SHIFT / 2:
                 finer = self.at_level(state.level + 1)
                 finds = each(lambda finds: self._rank(finer, finds), state.finds)
                 return replace(state, stage="refining", level=state.level + 1, finds=finds)
