@@ -4,23 +4,49 @@
 >>> result.status, result.summary["parameters"], result.inference_data
 """
 
+from collections.abc import Mapping
 from datetime import datetime
+from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict, Unpack
 
-from bpinn_cli.errors import InputError
+from bpinn_cli.errors import InputError, suggest
 from bpinn_cli.problem.reader import read_problem
 from bpinn_cli.results.result import Result
 from bpinn_cli.run import Job, run
 from bpinn_cli.settings import parse_settings
 
-__all__ = ["InputError", "Result", "fit"]
+__all__ = ["InputError", "Keys", "Result", "built_in", "fit"]
 
 
-def fit(problem: str | Path, out: str | Path | None = None, **settings: Any) -> Result:
-    """Sample a problem file's posterior into the run folder `out`.
+class Keys(TypedDict, total=False):
+    """The command's keys. A group is its name, or a dict such as `{"width": 96}`."""
 
-    The settings are the command's keys, with a dict for a group: `network={"width": 96}`.
-    """
+    model: Literal["paper", "calibrated"]
+    network: str | Mapping[str, object]
+    prior: str | Mapping[str, object]
+    sampler: str | Mapping[str, object]
+    physics: Mapping[str, object]
+    n: int
+    n_boundary: int
+    noise: float
+    sigma: float
+    seed: int
+    data_seed: int
+    chains: int
+    draws: int
+    device: str
+
+
+def built_in(name: str) -> Path:
+    """The file of the problem that the command calls `pde=name`."""
+    known = {path.stem: path for path in Path(str(files("bpinn_cli.conf") / "pde")).glob("*.yaml")}
+    if name not in known:
+        raise InputError(f"unknown pde '{name}'.{suggest(name, known)}")
+    return known[name]
+
+
+def fit(problem: str | Path, out: str | Path | None = None, **keys: Unpack[Keys]) -> Result:
+    """Sample a problem file's posterior into the run folder `out`, or go on with the run there."""
     folder = Path(out or f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
-    return run(Job(str(problem), read_problem(Path(problem)), parse_settings(settings), folder))
+    return run(Job(str(problem), read_problem(Path(problem)), parse_settings(keys), folder))

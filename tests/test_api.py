@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 from cli_support import QUICK, assert_same_results, bpinn, write_decay
 
-from bpinn_cli.api import InputError, Result, fit
+from bpinn_cli.api import InputError, Keys, Result, built_in, fit
+from bpinn_cli.settings import Settings
 
 SETTINGS = {
     "model": "paper",
@@ -36,3 +37,9 @@ def test_bad_input_raises_the_commands_message(tmp_path):
         fit(write_decay(tmp_path), tmp_path / "run", chain=2)
     with pytest.raises(InputError, match="holds no finished run"):
         Result.load(tmp_path)
+    with pytest.raises(InputError, match="Did you mean 'heat'"):
+        built_in("haet")
+
+
+def test_the_typed_keys_are_the_commands():
+    assert set(Keys.__annotations__) == set(Settings.model_fields)
