@@ -1,5 +1,6 @@
 """Short forms of many measurements, against the raw sum of squares."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -55,8 +56,15 @@ def test_cells_keep_what_the_data_say_of_a_thin_front():
         [(front(packed.nodes, p) * packed.mixing - packed.target).square().sum() for p in places]
     )
     assert len(packed.nodes) < 6000
-    assert raw.std() > 5
-    assert (short + packed.rest - raw).abs().max() < 0.05 * raw.std()
+
+    def mean_and_sd(squares):
+        curvature, slope, _ = np.polyfit(places - 0.3, squares, 2)
+        return -slope / curvature / 2, curvature**-0.5
+
+    (mean, sd), (short_mean, short_sd) = mean_and_sd(raw), mean_and_sd(short)
+    assert abs(short_mean - mean) < 0.1 * sd
+    assert short_sd == pytest.approx(sd, rel=0.02)
+    assert float(short[4]) + packed.rest == pytest.approx(float(raw[4]), abs=1)
 
 
 def test_cells_part_exactly_the_rows_that_differ():

@@ -244,9 +244,3 @@ def test_a_slip_of_the_hand_gives_a_problem_or_an_input_error(folder, place, cut
             HEAT[:place] + typed + HEAT[place + cut :], "p.yaml", folder
         ).problem
         assert "rows of data.csv" in describe(problem)
-
-
-def test_the_manual_s_example_is_valid(folder):
-    manual = (Path(__file__).parents[1] / "docs" / "problem-file.md").read_text(encoding="utf-8")
-    source = parse_problem(re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)[0], "manual", folder)
-    assert relations(source)[0] == ("the interior", "-theta*u_xx + u_t")

@@ -61,7 +61,13 @@ class Predictor:
             return reduction(value)
 
         cost = sum(field.cost for field in used) * len(operator.jets)
-        return torch.cat(each(evaluate, pieces(len(points), NUMBERS_AT_ONCE // cost)), -1)
+        first, *others = pieces(len(points), NUMBERS_AT_ONCE // cost)
+        start = evaluate(first)
+        # Small results that lay between the large temporaries would stop those being reused.
+        result = start.new_empty(*start.shape[:-1], len(points))
+        result[..., first] = start
+        each(lambda part: result[..., part].copy_(evaluate(part)), others)
+        return result
 
     def draws(self, expression: Expr, points: Tensor) -> Tensor:
         return self.reduce(expression, points, lambda values: values)

@@ -1,14 +1,15 @@
-"""Activations. Each returns its value and its first `count` derivatives."""
+"""Activations. Each yields its value and then its derivatives, so only those in use are made."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import chain, count, repeat
 
 import torch
 from numpy.polynomial import Polynomial
 from torch import Tensor
 
-Activation = Callable[[Tensor, int], list[Tensor]]
+Activation = Callable[[Tensor], Iterator[Tensor]]
 
 CUTOFF_KNOTS = (-2.0, -1.75, -1.5, -1.0, 1.0, 1.5, 1.75, 2.0)
 CUTOFF_WEIGHTS = (14 / 3, -32 / 3, 20 / 3, -2 / 3, 2 / 3, -20 / 3, 32 / 3, -14 / 3)
@@ -23,51 +24,48 @@ def _tanh_factor(order: int) -> tuple[float, ...]:
     return tuple(float(coefficient) for coefficient in factor.coef[::-1])
 
 
-def tanh(z: Tensor, count: int) -> list[Tensor]:
+def tanh(z: Tensor) -> Iterator[Tensor]:
     # On a CPU, torch's own tanh can take five times as long.
-    value = torch.add(z.new_full((), -1), (2 * z).sigmoid_(), alpha=2)
-    if not count:
-        return [value]
-    slope = torch.addcmul(z.new_ones(()), value, value, value=-1)
-    derivatives = [value, slope]
-    for order in range(2, count + 1):
+    yield (value := torch.add(z.new_full((), -1), (2 * z).sigmoid_(), alpha=2))
+    yield (slope := torch.addcmul(z.new_ones(()), value, value, value=-1))
+    for order in count(2):
         highest, *rest = _tanh_factor(order)
-        factor = highest * slope.new_ones(())
+        factor = z.new_full((), highest)
         for coefficient in rest:
             factor = factor * value + coefficient if coefficient else factor * value
-        derivatives.append(factor * slope)
-    return derivatives
+        yield factor * slope
 
 
-def sine(z: Tensor, count: int) -> list[Tensor]:
-    derivatives = [z.sin(), z.cos()] if count else [z.sin()]
-    while len(derivatives) <= count:
-        derivatives.append(-derivatives[-2])
-    return derivatives
+def sine(z: Tensor) -> Iterator[Tensor]:
+    yield (value := z.sin())
+    yield (slope := z.cos())
+    while True:
+        yield (value := -value)
+        yield (slope := -slope)
 
 
-def relu3(z: Tensor, count: int) -> list[Tensor]:
+def relu3(z: Tensor) -> Iterator[Tensor]:
     positive = z.relu()
-    return [
-        math.perm(3, order) * (positive ** (3 - order) if order < 3 else positive.sign())
-        for order in range(count + 1)
-    ]
+    yield positive**3
+    for order in count(1):
+        yield math.perm(3, order) * (positive ** (3 - order) if order < 3 else positive.sign())
 
 
-def cutoff(z: Tensor, count: int, bound: float) -> list[Tensor]:
+def cutoff(z: Tensor, bound: float) -> Iterator[Tensor]:
     """F phi(z / F) of Zhao and Lu's Appendix D: the identity on [-F, F], and +-2F beyond +-2F."""
-    inside = [z, torch.ones_like(z), *[torch.zeros_like(z)] * (count - 1)][: count + 1]
+    inside = chain([z, torch.ones_like(z)], repeat(torch.zeros_like(z)))
     beyond = z.abs() > bound
     if not beyond.any():
         return inside
     # Without the clamp the cubes of a large argument cancel badly.
     shifted = (z / bound).clamp(-2, 2)[..., None] - z.new_tensor(CUTOFF_KNOTS)
-    spline = [part @ z.new_tensor(CUTOFF_WEIGHTS) for part in relu3(shifted, count)]
-    spline = [spline[0] - 2, *(part * (z.abs() < 2 * bound) for part in spline[1:])]
-    return [
-        torch.where(beyond, bound ** (1 - order) * spline[order], inside[order])
-        for order in range(count + 1)
-    ]
+
+    def derivative(order: int, cubes: Tensor, identity: Tensor) -> Tensor:
+        spline = cubes @ z.new_tensor(CUTOFF_WEIGHTS)
+        spline = spline * (z.abs() < 2 * bound) if order else spline - 2
+        return torch.where(beyond, bound ** (1 - order) * spline, identity)
+
+    return map(derivative, count(), relu3(shifted), inside)
 
 
 ACTIVATIONS: dict[str, Activation] = {"tanh": tanh, "sine": sine, "relu3": relu3}

@@ -91,9 +91,6 @@ class Ensemble:
     weights: Tensor
     changes: Tensor | None = None
 
-    def __len__(self) -> int:
-        return len(self.weights) * (1 if self.changes is None else self.changes.shape[1])
-
     @property
     def cost(self) -> int:
         """About how many numbers an evaluation holds for each point and jet."""

@@ -98,13 +98,15 @@ def _add_product(total: Tensor | None, left: Tensor, right: Tensor, factor: int 
 class _Composition:
     """The jets of f(z), f'(z), ... from those of z."""
 
-    def __init__(self, function: Activation, z: Jets, orders: tuple[Order, ...]) -> None:
-        self.z, self.zero = z, orders[0]
-        derivatives = function(z[self.zero], sum(orders[-1]) + 1)
-        self.known = {(k, self.zero): part for k, part in enumerate(derivatives)}
+    def __init__(self, function: Activation, z: Jets, zero: Order) -> None:
+        self.z, self.zero, self.derivatives = z, zero, enumerate(function(z[zero]))
+        self.known: dict[tuple[int, Order], Tensor] = {}
 
     def jet(self, k: int, order: Order) -> Tensor:
         """D^order of f^(k)(z), from D^(a+e) g(z) = D^a [g'(z) D^e z]."""
+        while order == self.zero and (k, order) not in self.known:
+            made, derivative = next(self.derivatives)
+            self.known[made, order] = derivative
         if (k, order) not in self.known:
             axis = next(axis for axis, times in enumerate(order) if times)
             total = None
@@ -150,7 +152,7 @@ class Pass:
                 order: linear.bmm(jet.expand(len(linear), -1, -1)) for order, jet in jets.items()
             }
             jets[self.zero] += matrix[..., -1:]
-            activation = _Composition(function, jets, orders) if function else None
+            activation = _Composition(function, jets, self.zero) if function else None
             if activation:
                 jets = {order: activation.jet(0, order) for order in orders}
             self.activations.append(activation)

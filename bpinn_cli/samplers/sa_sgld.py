@@ -47,6 +47,10 @@ class SgldState(State):
     kept: list[Particle]
 
 
+def _weights(particles: list[Particle]) -> Tensor:
+    return torch.stack([particle.weights * particle.on for particle in particles])
+
+
 def switch_on_probability(prior: SpikeSlab, weights: Tensor, gradient: Tensor) -> Tensor:
     gain = weights * gradient
     offset = prior.cost + math.log(prior.rho0) / 2
@@ -156,29 +160,30 @@ class SgldSampler:
         count = 1 if burning else self.budget.block(state, BLOCK)
         stride = min(burning, BLOCK * self.options.thinning) or self.options.thinning
 
-        def run(chain: int) -> tuple[Particle, Draws]:
-            particle, stream, networks = state.particles[chain], random.branch(chain), []
+        def run(chain: int) -> list[Particle]:
+            particle, stream, path = state.particles[chain], random.branch(chain), []
             for _ in range(count):
                 for _ in range(stride):
                     particle = self.iterate(particle, stream)
-                networks.append(particle.weights * particle.on)
-            weights = torch.stack(networks)
-            return particle, paper_draws(self.posterior, self.prior.network, weights, stream)
+                path.append(particle)
+            return path
 
-        moved, blocks = zip(*each(run, chains), strict=True)
-        state = replace(state, particles=list(moved))
+        paths = each(run, chains)
+        state = replace(state, particles=[path[-1] for path in paths])
         if burning:
             return replace(state, burnt=state.burnt + stride)
-        # A dense network is large, so only the ends of evenly spaced blocks are kept.
-        blocks_so_far = -(-state.draws.length // BLOCK) if state.draws else 0
-        spacing = max(1, (self.budget.draws or self.budget.most) // (BLOCK * KEPT))
-        kept = state.kept + (state.particles if blocks_so_far % spacing == 0 else [])
-        state = self.budget.extend(state, Draws.join(list(blocks), 0))
-        return replace(state, stage="sampling", kept=kept)
+        # A dense network is large, so only evenly spaced draws are kept.
+        done = state.draws.length if state.draws else 0
+        spacing = -(-(self.budget.draws or self.budget.most) // KEPT)
+        kept = [particle for path in paths for particle in path[-done % spacing :: spacing]]
+        network = self.prior.network
+        blocks = [paper_draws(self.posterior, network, _weights(path), random) for path in paths]
+        state = self.budget.extend(state, Draws.join(blocks, 0))
+        return replace(state, stage="sampling", kept=state.kept + kept)
 
     def conclude(self, state: SgldState) -> Outcome:
         assert state.draws is not None
-        weights = torch.stack([particle.weights * particle.on for particle in state.kept])
+        weights = _weights(state.kept)
         standard = torch.stack([particle.standard for particle in state.kept])
         some = weights[spread(len(weights), 16)]
         shift = self.posterior.shift_on_refining(self.prior.network, some)

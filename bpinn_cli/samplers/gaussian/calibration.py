@@ -1,4 +1,4 @@
-"""The calibrated model's free choices: the physics' weight, and the prior's scales."""
+"""Fits of the calibrated model, with the physics stiffened until the answer stops moving."""
 
 import math
 from collections.abc import Sequence
@@ -7,22 +7,19 @@ from dataclasses import dataclass, replace
 import torch
 
 from bpinn_cli.model.gaussian import GaussianPosterior, Model
-from bpinn_cli.model.gaussian_prior import FieldModel
+from bpinn_cli.model.system import System
 from bpinn_cli.model.terms import Rule, Term, Values, relation_term
 from bpinn_cli.problem.schema import Observation, Relation
-from bpinn_cli.samplers.gaussian.mode import Answer, Linearisation, find_mode, with_noise
+from bpinn_cli.samplers.gaussian.answer import Answer
+from bpinn_cli.samplers.gaussian.mode import Linearisation, find_mode, with_noise
+from bpinn_cli.samplers.gaussian.prior_scales import PriorScales, have_like_amplitudes
 from bpinn_cli.settings import Settings
-from bpinn_cli.workers import each
 
 SOFT_STAGES = (1e-6, 1e-4, 1e-2, 1.0)
 STIFF = 100.0
 STIFFEST = 1e9
 SETTLED = 0.1
 """The shift, in sd, below which a change to the model is taken not to matter."""
-LARGEST_AMPLITUDE = 1e4
-SCALE_STEP = 2**0.5
-LEAST_SCALE = 0.7
-"""Below it the features are all but polynomials, and small steps cannot find the way back."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +52,10 @@ class Fit:
 class Calibration:
     posterior: GaussianPosterior
     settings: Settings
+
+    @property
+    def scales(self) -> PriorScales:
+        return PriorScales(self.posterior, self.settings.prior)
 
     def precision(self, model: Model) -> float:
         """n / sigma^2 in units of the measurements' spread, summed over the observations."""
@@ -100,12 +101,6 @@ class Calibration:
         )
         return replace(model, strengths=tuple(strengths))
 
-    def _amplified(self, point: Linearisation, model: Model) -> tuple[FieldModel, ...]:
-        if self.settings.prior.output_scale or model.is_learned:
-            return model.fields
-        amplitudes = (min(a, LARGEST_AMPLITUDE) if a > 0 else 1.0 for a in point.amplitudes)
-        return tuple(f.with_amplitude(a) for f, a in zip(model.fields, amplitudes, strict=True))
-
     def fit(
         self,
         model: Model,
@@ -118,11 +113,13 @@ class Calibration:
         """Alternate between the mode and the noise levels (and, with `tune`, the amplitudes)."""
         for _ in range(rounds):
             model = model if around else self.stiffened(model, stiffness)
-            point = find_mode(self.posterior.system(model), around, steps)
+            point = find_mode(System.of(self.posterior, model), around, steps)
             fit, around = Fit.of(point, stiffness), ()
-            fields = self._amplified(point, fit.model) if tune else fit.model.fields
+            fields = self.scales.amplified(point, fit.model) if tune else fit.model.fields
             moved = (fit.model.standard - model.standard)[self.posterior.count :].abs()
-            if (moved < 0.3 * point.noise[1]).all() and _alike(fields, model.fields, 1.2):
+            if (moved < 0.3 * point.noise[1]).all() and have_like_amplitudes(
+                fields, model.fields, 1.2
+            ):
                 break
             model = replace(fit.model, fields=fields)
         return fit
@@ -136,52 +133,8 @@ class Calibration:
         for stage, stiffness in enumerate(SOFT_STAGES):
             model = self.fit(model, stiffness, rounds=2).model
             if stage % 2 == 0:
-                model = self.tune_inputs(model, survey=stage == 0)
+                model = self.scales.tune_inputs(model, survey=stage == 0)
         return self.fit(replace(model, normalisation=normalisation), STIFF, rounds=2)
-
-    def tune_inputs(self, model: Model, survey: bool = False) -> Model:
-        """Choose each field's input scales by evidence, linearised around the present fields.
-
-        A prior that is far too smooth takes a fast oscillation for noise, and small changes to it
-        gain nothing. `survey` tries much larger scales first.
-        """
-        if self.settings.prior.input_scale:
-            return model
-        system = self.posterior.system(model)
-        around = system.values(model.free[None])
-
-        def trial(fields: tuple[FieldModel, ...]) -> Linearisation:
-            for _ in range(3):
-                point = Linearisation(
-                    system.with_fields(fields), 0 * model.free, model.standard, around
-                )
-                fields, before = self._amplified(point, point.system.model), fields
-                if _alike(fields, before, 1.4):
-                    break
-            return point
-
-        best = trial(model.fields)
-        groups = _scale_groups(model.fields)
-        if survey:
-            octaves = range(1, 1 + 7 // max(len(field.input_scale) for field in model.fields))
-            fields = tuple(replace(f, amplitude=min(f.amplitude, 3.0)) for f in model.fields)
-            points = each(trial, [_stretched(fields, groups[0], 2**octave) for octave in octaves])
-            best = max([best, *points], key=lambda point: point.log_evidence)
-        for group in groups:
-            factors = [
-                SCALE_STEP**power for power in ((-1, 1, -2, 2) if len(group) > 1 else (-1, 1))
-            ]
-            for _ in range(12):
-                fields = self._amplified(best, best.system.model)
-                points = each(trial, [_stretched(fields, group, factor) for factor in factors])
-                winner = max(range(len(points)), key=lambda k: points[k].log_evidence)
-                if not points[winner].log_evidence > best.log_evidence + 0.3:
-                    break
-                best, factors = (
-                    points[winner],
-                    [SCALE_STEP ** math.copysign(1, factors[winner] - 1)],
-                )
-        return best.system.model.at(*best.moved()) if math.isfinite(best.log_evidence) else model
 
     def settle(self, fit: Fit) -> Fit:
         """Raise the stiffness until the answer stops moving, unless the user has fixed lambda."""
@@ -198,28 +151,3 @@ class Calibration:
                 break
             fit = replace(stiffer, shift=shift)
         return fit
-
-
-def _alike(fields: Sequence[FieldModel], others: Sequence[FieldModel], within: float) -> bool:
-    ratios = (a.amplitude / b.amplitude for a, b in zip(fields, others, strict=True))
-    return all(1 / within < ratio < within for ratio in ratios)
-
-
-def _scale_groups(fields: Sequence[FieldModel]) -> list[frozenset[tuple[int, str]]]:
-    """The (field, coordinate) scales that move together: all, each field's, each coordinate's."""
-    scales = [(index, x) for index, field in enumerate(fields) for x in field.form.arguments]
-    groups = [scales, *([s for s in scales if s[0] == index] for index in range(len(fields)))]
-    coordinates = dict.fromkeys(x for _, x in scales)
-    if len(coordinates) <= 3:
-        groups += [[s for s in scales if s[1] == x] for x in coordinates]
-    return list(dict.fromkeys(map(frozenset, groups)))
-
-
-def _stretched(
-    fields: tuple[FieldModel, ...], group: frozenset[tuple[int, str]], factor: float
-) -> tuple[FieldModel, ...]:
-    def scales(index: int, field: FieldModel) -> tuple[float, ...]:
-        own = zip(field.form.arguments, field.input_scale, strict=True)
-        return tuple(max(s * factor, LEAST_SCALE) if (index, x) in group else s for x, s in own)
-
-    return tuple(replace(f, input_scale=scales(index, f)) for index, f in enumerate(fields))

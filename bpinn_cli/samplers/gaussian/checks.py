@@ -9,7 +9,8 @@ import math
 import torch
 from torch import Tensor
 
-from bpinn_cli.model.gaussian import GaussianPosterior, System
+from bpinn_cli.model.gaussian import GaussianPosterior
+from bpinn_cli.model.system import System
 from bpinn_cli.model.terms import Term
 from bpinn_cli.samplers.gaussian.calibration import Fit
 from bpinn_cli.samplers.gaussian.conditional import Conditional
@@ -29,7 +30,9 @@ def shift_with_finer_model(
         return 0.0
 
     def log_density(own: Fit) -> Tensor:
-        conditional = Conditional(posterior.system(own.model), guides)
+        conditional = Conditional(
+            System.of(posterior, own.model), [own] if own.model.is_learned else guides
+        )
         quiet = 0 * own.model.free[None]
         return torch.cat([conditional.draw(z[None], quiet)[1] for z in standard])
 

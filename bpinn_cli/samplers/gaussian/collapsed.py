@@ -12,8 +12,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from bpinn_cli.model.gaussian import System
 from bpinn_cli.model.network import Network
+from bpinn_cli.model.system import System
 from bpinn_cli.samplers.base import Random, independence_chain, spread
 from bpinn_cli.samplers.gaussian.calibration import Fit
 from bpinn_cli.samplers.gaussian.conditional import Conditional

@@ -8,7 +8,8 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from bpinn_cli.model.gaussian import Numbers, System
+from bpinn_cli.model.gaussian import Numbers
+from bpinn_cli.model.system import System
 from bpinn_cli.model.triangles import log_determinant, solve, triangle
 from bpinn_cli.samplers.gaussian.calibration import Fit
 from bpinn_cli.samplers.gaussian.mode import Linearisation
@@ -48,11 +49,14 @@ class Conditional:
         importance weight, whose mean is exact. A proposal that fails has weight zero.
         """
         system = self.system
-        method = self._linear if system.posterior.is_linear else self._nonlinear
 
         def some(part: slice) -> tuple[Tensor, Tensor]:
             numbers = system.posterior.numbers(standard[part])
-            free, log_density = method(standard[part], numbers, noise[part])
+            free, log_density = (
+                self._linear(numbers, noise[part])
+                if system.posterior.is_linear
+                else self._nonlinear(standard[part], numbers, noise[part])
+            )
             return free, log_density - system.remainder(standard[part], numbers)
 
         # With no unknown number, one factorisation of a linear problem serves every draw.
@@ -62,7 +66,7 @@ class Conditional:
         free, log_density = (torch.cat(part) for part in zip(*parts, strict=True))
         return free, log_density.nan_to_num(-math.inf, -math.inf, -math.inf)
 
-    def _linear(self, standard: Tensor, numbers: Numbers, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def _linear(self, numbers: Numbers, noise: Tensor) -> tuple[Tensor, Tensor]:
         system, size = self.system, self.system.size
         physics, rest = system.rows(noise.new_zeros(1, size), numbers)
         kept, log_volume = system.normalised(triangle(physics))

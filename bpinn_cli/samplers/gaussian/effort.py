@@ -5,7 +5,7 @@ Work is counted in floating-point operations and never in seconds, so that runs 
 
 from dataclasses import dataclass
 
-from bpinn_cli.model.gaussian import System
+from bpinn_cli.model.system import System
 from bpinn_cli.samplers.base import TOLERATED_SHIFT, Budget
 from bpinn_cli.samplers.gaussian.calibration import SETTLED
 from bpinn_cli.samplers.gaussian.hamiltonian import LEAPS, can_leap

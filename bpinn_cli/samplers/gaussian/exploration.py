@@ -5,7 +5,7 @@ from itertools import combinations
 
 import torch
 
-from bpinn_cli.model.gaussian import System
+from bpinn_cli.model.system import System
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.gaussian.calibration import Calibration, Fit
 from bpinn_cli.samplers.gaussian.mode import find_mode
@@ -22,7 +22,7 @@ def optima(calibration: Calibration, fit: Fit, starts: int, random: Random) -> l
     posterior, model = calibration.posterior, fit.model
     if not posterior.count:
         return [fit]
-    system = posterior.system(model)
+    system = System.of(posterior, model)
     engine = torch.quasirandom.SobolEngine(posterior.count, True, int(random.numpy.integers(2**31)))
     guesses = torch.special.ndtri(0.02 + 0.96 * engine.draw(8, dtype=torch.float64))[:starts]
     guesses = torch.cat([guesses.to(model.standard), _twins(system)])

@@ -9,14 +9,15 @@ from bpinn_cli.model.gaussian_prior import FieldModel
 from bpinn_cli.model.network import Network
 from bpinn_cli.model.polynomials import degree_for
 from bpinn_cli.model.scales import field_scales
+from bpinn_cli.model.system import System
 from bpinn_cli.problem.schema import Problem
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.gaussian.calibration import (
-    LARGEST_AMPLITUDE,
     STIFF,
     Calibration,
     Fit,
 )
+from bpinn_cli.samplers.gaussian.prior_scales import LARGEST_AMPLITUDE
 
 FIRST_WIDTHS = {1: 48, 2: 72, 3: 256}
 """By the number of a field's arguments."""
@@ -106,7 +107,7 @@ def _resized(calibration: Calibration, old: Model, factor: float, random: Random
 def resized_fit(calibration: Calibration, fit: Fit, factor: float, random: Random) -> Fit:
     """The same fit, at the same stiffness, with so many times the features."""
     model = _resized(calibration, fit.model, factor, random)
-    terms = calibration.posterior.system(model).terms
+    terms = System.of(calibration.posterior, model).terms
     around = [fit.model.values(term.points, term.operator.jets) for term in terms]
     return replace(calibration.fit(model, fit.stiffness, around, tune=False), shift=fit.shift)
 
@@ -124,5 +125,5 @@ def wider_fit(calibration: Calibration, fit: Fit, random: Random) -> Fit:
 def retuned(calibration: Calibration, fit: Fit) -> Fit:
     """With the prior's scales and the stiffness chosen afresh."""
     stiffness = max(STIFF, fit.stiffness / 100)
-    model = calibration.tune_inputs(calibration.stiffened(fit.model, stiffness))
+    model = calibration.scales.tune_inputs(calibration.stiffened(fit.model, stiffness))
     return calibration.settle(calibration.fit(model, stiffness))

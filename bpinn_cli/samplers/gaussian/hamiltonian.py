@@ -10,7 +10,8 @@ import math
 import torch
 from torch import Tensor
 
-from bpinn_cli.model.gaussian import Numbers, System
+from bpinn_cli.model.gaussian import Numbers
+from bpinn_cli.model.system import System
 from bpinn_cli.model.triangles import inverse, triangle
 from bpinn_cli.samplers.base import Random
 

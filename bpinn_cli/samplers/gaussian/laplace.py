@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from bpinn_cli.model.gaussian import System
+from bpinn_cli.model.system import System
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.gaussian.calibration import Fit
 from bpinn_cli.samplers.gaussian.conditional import Conditional

@@ -20,7 +20,7 @@ from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.gaussian.calibration import Calibration, Fit
 from bpinn_cli.samplers.gaussian.collocation import adaptive_rule
 from bpinn_cli.samplers.gaussian.features import point_count, scaled_form, starting_point
-from bpinn_cli.samplers.gaussian.mode import noise_moments
+from bpinn_cli.samplers.gaussian.noise import noise_moments
 from bpinn_cli.samplers.gaussian.training import Trainer
 from bpinn_cli.workers import each, pieces
 

@@ -8,10 +8,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from bpinn_cli.model.gaussian import Model, System
+from bpinn_cli.model.gaussian import Model
+from bpinn_cli.model.system import System
 from bpinn_cli.model.terms import Values
 from bpinn_cli.model.triangles import inverse, log_determinant, solve, triangle
-from bpinn_cli.problem.priors import Prior
+from bpinn_cli.samplers.gaussian.answer import Answer
+from bpinn_cli.samplers.gaussian.noise import noise_moments
 
 CONVERGED = 1e-3
 """A Gauss-Newton step that promises fewer nats than this is not taken."""
@@ -147,7 +149,7 @@ class Linearisation:
         return max(float(self._rows_after_step.square().sum() - states.square().sum()), 0.0)
 
     @cached_property
-    def answer(self) -> "Answer":
+    def answer(self) -> Answer:
         size, (free, standard) = self.system.size, self.moved()
         count, (noise_mean, noise_sd) = self.system.posterior.count, self.noise
         basis = self.system.probe_basis
@@ -157,56 +159,6 @@ class Linearisation:
             self.system.probes(free[None])[0],
             torch.stack([(self.root[b].T @ m).norm(dim=0) for b, _, m in basis.parts.values()]),
         )
-
-
-@dataclass(frozen=True)
-class Answer:
-    """z's mean and a square root of its covariance, and the (fields, probes) means and sds."""
-
-    mean: Tensor
-    root: Tensor
-    probe_mean: Tensor
-    probe_sd: Tensor
-
-    @property
-    def sd(self) -> Tensor:
-        sd: Tensor = self.root.norm(dim=1)
-        return sd
-
-    def shift(self, other: "Answer", on_fields: float = 1.0) -> float:
-        """How far the ends of one-sd intervals differ, in sd.
-
-        This is the most over the unknown numbers and over the fields, where a field counts by the
-        root mean square over its probes, times `on_fields`.
-        """
-        sd = torch.minimum(self.sd, other.sd)
-        numbers = ((self.mean - other.mean).abs() + (self.sd - other.sd).abs()) / sd
-        gap = torch.hypot(self.probe_mean - other.probe_mean, self.probe_sd - other.probe_sd)
-        fields = on_fields * self.in_probe_sd(gap)
-        return float(torch.cat([numbers, fields]).nan_to_num(math.inf).max())
-
-    def in_probe_sd(self, gap: Tensor) -> Tensor:
-        """For each field, the root mean square of a (fields, probes) difference, in sd."""
-        # Near a known boundary value, a probe's own sd is next to nothing.
-        floor = 0.5 * self.probe_sd.square().mean(1, keepdim=True).sqrt()
-        return (gap / torch.maximum(self.probe_sd, floor)).square().mean(1).sqrt()
-
-    def whiten(self, standard: Tensor) -> Tensor:
-        """(B, unknowns) values of z, in sd from the mean."""
-        return solve(self.root[None], standard - self.mean)
-
-
-def noise_moments(prior: Prior, squares: float, freedom: float) -> tuple[float, float]:
-    """Of z under N(z) sigma^-freedom exp(-squares / (2 sigma^2)), on ever finer grids."""
-    mean, sd = 0.0, 1.0
-    for _ in range(4):
-        grid = mean + sd * torch.linspace(-8, 8, 257, dtype=torch.float64)
-        sigma = prior.value(grid)
-        energy = grid**2 / 2 + max(freedom, 0) * sigma.log() + squares / sigma**2 / 2
-        weights = (-energy).nan_to_num(-1e300).softmax(0)
-        mean = float(weights @ grid)
-        sd = max(float(weights @ (grid - mean) ** 2) ** 0.5, sd / 16)
-    return mean, sd
 
 
 def find_mode(

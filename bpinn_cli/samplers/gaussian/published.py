@@ -5,6 +5,7 @@ from dataclasses import replace
 from bpinn_cli.model.gaussian import Model
 from bpinn_cli.model.network import Network
 from bpinn_cli.model.paper import FINEST_LEVEL, PaperPosterior
+from bpinn_cli.model.system import System
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.gaussian.calibration import Calibration, Fit
 from bpinn_cli.samplers.gaussian.features import scaled_form, starting_point, with_random_features
@@ -34,7 +35,7 @@ def refine_published(
     def fit_at(level: int, model: Model) -> Fit:
         nodes = paper.at_level(level)
         point = find_mode(
-            calibration.posterior.system(replace(model, rules=nodes.rules, degree=nodes.degree))
+            System.of(calibration.posterior, replace(model, rules=nodes.rules, degree=nodes.degree))
         )
         return replace(Fit.of(point, 1.0), strain=0.0, shift=0.0)
 

@@ -16,7 +16,7 @@ from bpinn_cli.samplers.gaussian.features import (
 from bpinn_cli.samplers.gaussian.learning import Learner, learn, new_learner
 
 MOST_FEATURES = 1400
-FEW_FEATURES = 90
+FEW_FEATURES = 100
 """Both over all fields."""
 LEANER = 0.7
 
@@ -56,8 +56,12 @@ class Refinement:
     is_done: bool = False
 
     @property
+    def can_learn(self) -> bool:
+        return (self.learner.stage if self.learner else 0) < len(learning.STAGES)
+
+    @property
     def stage(self) -> str:
-        if self.learner and self.learner.stage < len(learning.STAGES):
+        if self.learner and self.can_learn:
             return f"learning features: stage {self.learner.stage + 1}"
         return f"refining: {self.random.model.width} features" if self.random else "fitting"
 
@@ -69,27 +73,29 @@ class Refinement:
 
 def refine(calibration: Calibration, state: Refinement, random: Random) -> Refinement:
     """One more step. Random features come first, and learned ones when those look hopeless."""
-    if state.random is None:
+    if (fit := state.random) is None:
         return Refinement(first_fit(calibration, random))
-    fit = state.random
-    can_widen = state.best is None or 2 * len(fit.model.free) <= MOST_FEATURES
-    can_learn = (state.learner.stage if state.learner else 0) < len(learning.STAGES)
-    is_tolerable = state.best is not None and state.best.shift < TOLERATED_SHIFT
+    best = state.best
+    is_tolerable = best is not None and best.shift < TOLERATED_SHIFT
+    can_widen = best is None or 2 * len(fit.model.free) <= MOST_FEATURES
     is_stuck = not (can_widen or is_tolerable) and (is_strained(fit) or fit.shift > TOLERATED_SHIFT)
-    if can_learn and (state.learner or is_stuck or _is_hopeless(state)):
-        learner, learned = learn(
-            calibration, state.learner or new_learner(calibration, random), random
-        )
-        before, state = state.learned, replace(state, learner=learner, learned=learned)
-        if not (before and learned) or (
-            state.best is None and calibration.explains_little(learned)
-        ):
-            return state
-        # The later network is the better one, and costs little more to sample.
-        return state.offered(Pair.of(learned, before))
-    if not can_widen or (state.learner and is_tolerable):
+    if state.can_learn and (state.learner or is_stuck or _is_hopeless(state, fit)):
+        return _learn(calibration, state, random)
+    if not can_widen or (state.learner and best and (is_tolerable or _is_spacious(fit))):
         return replace(state, is_done=True)
+    return _widen(calibration, state, fit, random)
 
+
+def _learn(calibration: Calibration, state: Refinement, random: Random) -> Refinement:
+    learner, learned = learn(calibration, state.learner or new_learner(calibration, random), random)
+    before, state = state.learned, replace(state, learner=learner, learned=learned)
+    if not (before and learned) or (state.best is None and calibration.explains_little(learned)):
+        return state
+    # The later network is the better one, and costs little more to sample.
+    return state.offered(Pair.of(learned, before))
+
+
+def _widen(calibration: Calibration, state: Refinement, fit: Fit, random: Random) -> Refinement:
     wider = wider_fit(calibration, fit, random)
     if fit.model.normalisation == "full" and _conditions_fix_parameters(fit, wider):
         model = replace(fit.model, normalisation="determinant")
@@ -104,6 +110,11 @@ def refine(calibration: Calibration, state: Refinement, random: Random) -> Refin
     return state if is_strained(fit) else replace(state, random=retuned(calibration, wider))
 
 
+def _is_spacious(fit: Fit) -> bool:
+    """Above three dimensions a doubling of the features costs more than learning, for less."""
+    return len(fit.model.fields[0].input_scale) > 3
+
+
 def _leanest(calibration: Calibration, pair: Pair, random: Random) -> Pair:
     """With as few features as still agree closely with the finer model: a draw costs their cube."""
     while len(pair.fit.model.free) > FEW_FEATURES:
@@ -114,15 +125,11 @@ def _leanest(calibration: Calibration, pair: Pair, random: Random) -> Pair:
     return pair
 
 
-def _is_hopeless(state: Refinement) -> bool:
+def _is_hopeless(state: Refinement, fit: Fit) -> bool:
     """Whether random features are still far from solving the equation after a fair try."""
-    assert state.random is not None
-    fit = state.random
-    inputs = len(fit.model.fields[0].input_scale)
-    if inputs > 3:
-        # Here a doubling costs more than learning would, and gains little.
+    if _is_spacious(fit):
         return fit.unsolved > 100 or (state.best is not None and fit.unsolved > 10)
-    fair = 128 if inputs == 2 else 384
+    fair = 128 if len(fit.model.fields[0].input_scale) == 2 else 384
     allowed = 5 if fit.model.width < 2 * fair else 1
     is_far = fit.shift > allowed or fit.unsolved > max(10, state.progress * (allowed > 1))
     return fit.model.width >= fair and is_far

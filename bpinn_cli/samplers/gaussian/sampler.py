@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from bpinn_cli.model.gaussian import System
+from bpinn_cli.model.system import System
 from bpinn_cli.samplers.base import TOLERATED_SHIFT, Budget, Draws, Outcome, Random, spread
 from bpinn_cli.samplers.gaussian.calibration import Calibration, Fit
 from bpinn_cli.samplers.gaussian.checks import shift_with_finer_model, shift_with_raw_data
@@ -43,7 +43,7 @@ class GaussianSampler:
         if not state.refinement.is_done:
             refinement = self.refine(state.refinement, random)
             return replace(state, stage=refinement.stage, refinement=refinement)
-        system = self.posterior.system(state.pair.fit.model)
+        system = System.of(self.posterior, state.pair.fit.model)
         if state.guides is None:
             return self._explore(state, system, random)
         if state.proposal is None:
@@ -104,7 +104,9 @@ class GaussianSampler:
         """With the resolution checked at these draws, or sent back to refine if that fails."""
         assert state.guides is not None
         pair, shift = state.pair, shift_with_raw_data(system, standard, free)
-        if self.settings.model == "calibrated" and not pair.fit.model.is_learned:
+        # Laplace's own checks cover a tangent space, as its draws stay near the mode.
+        is_local = pair.fit.model.is_learned and not state.proposal
+        if self.settings.model == "calibrated" and not is_local:
             finer = shift_with_finer_model(
                 self.posterior, pair.fit, pair.finer, state.guides, standard
             )

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bpinn_cli.model.gaussian import System
+from bpinn_cli.model.system import System
 from bpinn_cli.samplers.base import Random
 
 

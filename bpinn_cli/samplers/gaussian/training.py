@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from bpinn_cli.model.gaussian import GaussianPosterior, Model
+from bpinn_cli.model.system import System
 from bpinn_cli.model.terms import Term
 from bpinn_cli.workers import each, pieces
 
@@ -26,7 +27,7 @@ class Trainer:
 
     @classmethod
     def of(cls, posterior: GaussianPosterior, model: Model, hold_parameters: bool) -> "Trainer":
-        system, parts = posterior.system(model), []
+        system, parts = System.of(posterior, model), []
         for index, term in enumerate(system.terms):
             source = index - len(system.physics) if index >= len(system.physics) else None
             split = pieces(len(term.target), ROWS_AT_ONCE)
