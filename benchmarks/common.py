@@ -58,18 +58,20 @@ def peer(script: str, *arguments: str | Path) -> Row:
     return dict(json.loads(output.splitlines()[-1]))
 
 
-def publish(name: str, rows: Iterable[Row]) -> None:
+def publish(name: str, rows: Iterable[Row]) -> pd.DataFrame:
     """Print each row as it comes, and then write the table."""
     table = []
     for row in rows:
         table.append(row)
         cells = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in row.items())
         print(f"{name}: {'  '.join(cells)}", flush=True)
-    OUT.mkdir(parents=True, exist_ok=True)
-    pd.DataFrame(table).to_csv(OUT / f"{name}.csv", index=False)
+    frame = pd.DataFrame(table)
+    frame.to_csv(OUT / f"{name}.csv", index=False)
+    return frame
 
 
 def main(**parts: Callable[[], Iterable[Row]]) -> None:
     """Run the parts named on the command line, or all of them."""
+    OUT.mkdir(parents=True, exist_ok=True)
     for name in sys.argv[1:] or parts:
         publish(name, parts[name]())

@@ -78,7 +78,7 @@ def tenfold() -> Iterator[Row]:
             }
 
 
-def dimensions() -> Iterator[Row]:
+def coordinates() -> Iterator[Row]:
     for count in range(1, 6):
         for name, sections, model in (
             ("calibrated", problems.cooling(count), "calibrated"),
@@ -137,7 +137,7 @@ if __name__ == "__main__":
         commands=commands,
         sizes=sizes,
         tenfold=tenfold,
-        dimensions=dimensions,
+        coordinates=coordinates,
         parameters=parameters,
         results=results,
         sweep=sweep,

@@ -1,12 +1,12 @@
 """Families of problems, as a user would write them, in any dimension or number of parameters."""
 
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import yaml
 
+from bpinn_cli.api import built_in
 from bpinn_cli.problem.reader import parse_problem
 from bpinn_cli.problem.simulate import Experiment, simulate
 
@@ -15,7 +15,7 @@ INSIDE = {"at": "interior", "layout": "random"}
 
 
 def built_in_sections(name: str) -> Sections:
-    return yaml.safe_load((files("bpinn_cli.conf") / "pde" / f"{name}.yaml").read_text("utf-8"))
+    return yaml.safe_load(built_in(name).read_text("utf-8"))
 
 
 def cooling(dimensions: int) -> Sections:

@@ -17,6 +17,7 @@ from benchmarks.common import Row, built_in, inference, main, peer
 from bpinn_cli.analysis.diagnostics import Convergence
 from bpinn_cli.inference import Inference
 from bpinn_cli.model.fields import probe_points
+from bpinn_cli.model.system import System
 from bpinn_cli.problem.calculus import Jet
 from bpinn_cli.samplers.gaussian.sampler import GaussianSampler
 from bpinn_cli.samplers.gaussian.state import GaussianState
@@ -40,7 +41,7 @@ def _export(run: Inference, state: GaussianState, path: Path) -> None:
     """The posterior as plain arrays, with our log density at one point to check theirs by."""
     assert isinstance(run.sampler, GaussianSampler)
     posterior, model = run.sampler.posterior, state.pair.fit.model
-    system, (field,) = posterior.system(model), model.fields
+    system, (field,) = System.of(posterior, model), model.fields
     equation, *conditions = system.physics
     (data,), sigma = system.data, run.problem.observations[0].sigma
     assert isinstance(sigma, float)
