@@ -26,8 +26,6 @@ from bpinn_cli.settings import Physics
 from bpinn_cli.workers import pieces
 
 FINEST_LEVEL = 4
-RAW = FINEST_LEVEL + 1
-"""The level at which measurements are not compressed."""
 
 
 def check_paper_problem(problem: Problem) -> None:
@@ -72,6 +70,8 @@ class PaperPosterior:
     seed: int = 0
     device: str = "cpu"
     level: int = 0
+    is_raw: bool = False
+    """Whether the measurements are left uncompressed."""
 
     def at_level(self, level: int) -> "PaperPosterior":
         return self if level == self.level else replace(self, level=level)
@@ -79,7 +79,7 @@ class PaperPosterior:
     @property
     def degree(self) -> int | None:
         dimension = len(self.problem.domain.coordinates)
-        return degree_for(dimension, self._nodes(dimension)) if self.level < RAW else None
+        return None if self.is_raw else degree_for(dimension, self._nodes(dimension))
 
     @cached_property
     def rules(self) -> tuple[tuple[Tensor, Tensor], ...]:
@@ -126,7 +126,8 @@ class PaperPosterior:
 
     def jets(self, network: Network, weights: Tensor, terms: list[Term]) -> list[Values]:
         """Each term's, from one pass through the network for all that need the same ones."""
-        form, found = self.form(network), {}
+        form = self.form(network)
+        found: dict[int, Values] = {}
         for jets in dict.fromkeys(tuple(term.operator.jets) for term in terms):
             alike = {i: t.points for i, t in enumerate(terms) if tuple(t.operator.jets) == jets}
             values = form(weights, torch.cat([*alike.values()]), jets).values()
@@ -184,9 +185,7 @@ class PaperPosterior:
         that change. The conditional law of theta is compared directly.
         """
         raw_is_cheap = self.problem.size * len(weights) <= 4_000_000
-        finer = self.at_level(self.level + 2)
-        if raw_is_cheap:
-            vars(finer)["data_terms"] = self.at_level(RAW).data_terms
+        finer = replace(self, level=self.level + 2, is_raw=raw_is_cheap)
         here, there = self.conditional(network, weights), finer.conditional(network, weights)
         moved = (there.cholesky.mT @ (here.mean - there.mean)[..., None]).norm(dim=(1, 2))
         return float((here.potential - there.potential).std(correction=0) + moved.mean())

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from bpinn_cli.model.fields import Ensemble
-from bpinn_cli.model.paper import RAW, PaperPosterior
+from bpinn_cli.model.paper import PaperPosterior
 from bpinn_cli.model.spike_slab import SpikeSlab
 from bpinn_cli.model.terms import Term
 from bpinn_cli.samplers.base import Budget, Draws, Outcome, Random, State, spread
@@ -63,11 +63,7 @@ class SgldSampler:
     ) -> None:
         self.posterior, self.prior, self.budget, self.options = posterior, prior, budget, options
         self.form = posterior.form(prior.network)
-        self.terms = posterior.terms
-        if options.batch_size:
-            self.terms = (
-                posterior.at_level(RAW).data_terms + self.terms[len(posterior.data_terms) :]
-            )
+        self.terms = replace(posterior, is_raw=bool(options.batch_size)).terms
 
     def start(self) -> SgldState:
         return SgldState(stage="fitting", particles=[], kept=[])

@@ -33,6 +33,10 @@ class Effort:
         return (factoring + 1e7) * (1 if system.posterior.is_linear else 5)
 
     @property
+    def is_practical(self) -> bool:
+        return self.draw < PRACTICAL
+
+    @property
     def starts(self) -> int:
         """How many searches for other optima."""
         return 0 if self.system.model.is_learned else 8 if self.draw < 3 * PRACTICAL else 2
@@ -57,5 +61,5 @@ class Effort:
             return self.settings.sampler.name == "collapsed"
         if laplace_error is None:
             return self.draw < CHEAP
-        allowed = SETTLED if self.draw < PRACTICAL else TOLERATED_SHIFT
+        allowed = SETTLED if self.is_practical else TOLERATED_SHIFT
         return self.budget.most > 150 and not laplace_error < allowed

@@ -17,6 +17,8 @@ from bpinn_cli.workers import each
 REACH = 2.0
 """The exact density is taken this many sd out, where an interval ends."""
 BENT_DRAWS = 8
+CORRELATION = 0.4
+"""Weights move a mean by their log's sd times its correlation with that quantity."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,12 @@ def draw(laplaces: list[Laplace], count: int, random: Random) -> tuple[Tensor, T
     return standard, free
 
 
-def approximate(system: System, fit: Fit, random: Random) -> Laplace:
+def approximate(system: System, fit: Fit, is_thorough: bool, random: Random) -> Laplace:
     """Fit the centre and widths along each axis, then test the result in other directions.
 
     The fit brings in what a single linearisation misses, such as how the volume of c changes
     with z. The fields are tested too: that they are linear in z, and that their Gaussian draws
-    solve the equation.
+    solve the equation. A thorough test also asks that those draws have even importance weights.
     """
     answer, conditional = fit.answer, Conditional(system, [fit])
     count, quiet = len(answer.mean), fit.model.free.new_zeros(1, system.size)
@@ -71,6 +73,9 @@ def approximate(system: System, fit: Fit, random: Random) -> Laplace:
     bent, results = conditional.bending(answer.mean, noise), each(exact, points)
     free, densities = map(torch.cat, zip(*results, strict=True))
     errors = [in_probe_sd(bent), *map(in_probe_sd, (free - given(points)).split(1))]
+    if is_thorough and not system.posterior.is_linear:
+        log_weights = conditional.draw(answer.mean.expand(BENT_DRAWS, -1), noise)[1]
+        errors.append(CORRELATION * log_weights.std()[None])
 
     centre, ahead, behind = densities.split([1, count, count])
     curvature = (2 * centre - ahead - behind) / REACH**2

@@ -77,9 +77,12 @@ class GaussianSampler:
     def _approximate(self, state: GaussianState, system: System, random: Random) -> GaussianState:
         assert state.guides is not None
         guides, settings = state.guides, self.settings
-        laplaces = state.laplaces or [approximate(system, fit, random) for fit in guides]
+        effort = self._effort(system)
+        laplaces = state.laplaces or [
+            approximate(system, fit, effort.is_practical, random) for fit in guides
+        ]
         state = replace(state, laplaces=laplaces)
-        if self._effort(system).wants_exact_draws(state.laplace_error):
+        if effort.wants_exact_draws(state.laplace_error):
             return _with_proposal(state, self.posterior.count)
         budget = Budget.of(settings, 8000)
         count = budget.block(state, 1000)
