@@ -5,14 +5,32 @@ A process's peak memory starts at its parent's, so the parent must be a small on
 
 import json
 import resource
-import subprocess
 import sys
 import time
+from contextlib import suppress
+from subprocess import DEVNULL, Popen
+from threading import Thread
+
+import psutil
+
+held = [0]
+
+
+def watch(process: psutil.Process) -> None:
+    """Note the memory of the command together with what its forks and workers do not share."""
+    while True:
+        with suppress(psutil.Error):
+            others = process.children(recursive=True)
+            own = process.memory_info().rss
+            held.append(own + sum(other.memory_full_info().uss for other in others))
+        time.sleep(0.5)
+
 
 if __name__ == "__main__":
     started = time.perf_counter()
-    command = [sys.executable, "-m", "bpinn_cli", *sys.argv[1:]]
-    status = subprocess.run(command, stdout=subprocess.DEVNULL).returncode
+    command = Popen([sys.executable, "-m", "bpinn_cli", *sys.argv[1:]], stdout=DEVNULL)
+    Thread(target=watch, args=(psutil.Process(command.pid),), daemon=True).start()
+    status = command.wait()
     seconds = time.perf_counter() - started
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024
-    print(json.dumps({"seconds": seconds, "peak MB": peak, "exit": status}))
+    peak = max(1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, *held)
+    print(json.dumps({"seconds": seconds, "peak MB": peak // 2**20, "exit": status}))

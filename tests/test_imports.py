@@ -4,7 +4,7 @@ from pathlib import Path
 import bpinn_cli
 
 STAGES = [
-    *("errors", "workers", "settings", "problem", "model", "samplers", "analysis"),
+    *("errors", "forks", "workers", "settings", "problem", "model", "samplers", "analysis"),
     *("methods", "inference", "results", "run", "api", "cli", "__main__", "__init__"),
 ]
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from bpinn_cli.samplers.base import Random
-from bpinn_cli.workers import each
+from bpinn_cli.workers import apart
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +72,9 @@ class Standings(Generic[F]):
     ) -> list[F]:
         """The finds after these chains have searched. A chain on its own searches twice at once."""
         jobs = chains * 2 if len(chains) == 1 < len(self.finds) else chains
-        found = each(lambda job: search(self.finds[job[1]], random.branch(job[0])), enumerate(jobs))
+        found = apart(
+            lambda job: search(self.finds[job[1]], random.branch(job[0])), enumerate(jobs)
+        )
         finds = list(self.finds)
         for chain in chains:
             own = [new for job, new in zip(jobs, found, strict=True) if job == chain]

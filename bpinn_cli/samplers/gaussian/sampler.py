@@ -22,7 +22,7 @@ from bpinn_cli.samplers.gaussian.outcome import KEPT_DRAWS, KEPT_NETWORKS, outco
 from bpinn_cli.samplers.gaussian.proposal import Bend, Mixture, Tuning
 from bpinn_cli.samplers.gaussian.refinement import Refinement
 from bpinn_cli.samplers.gaussian.state import GaussianState
-from bpinn_cli.workers import each, pieces
+from bpinn_cli.workers import apart, each, pieces
 
 TUNING_ROUNDS = 8
 EFFICIENT = 0.72
@@ -126,7 +126,7 @@ class GaussianSampler:
             position = state.positions[chain] if state.positions else kernel.start(stream)
             return kernel.run(position, -(-draws // kernel.moves), not state.moves, stream)
 
-        positions, paths = zip(*each(run, range(self.settings.chains)), strict=True)
+        positions, paths = zip(*apart(run, range(self.settings.chains)), strict=True)
         return list(positions), list(paths)
 
     def _tune(self, state: GaussianState, system: System, random: Random) -> GaussianState:

@@ -42,6 +42,19 @@ def live(graph: Graph, depth: int) -> Graph:
         graph = kept
 
 
+def renumbered(graph: Graph, depth: int) -> Graph:
+    """A live graph, with no gaps in the numbers of each layer's neurons."""
+    number = {
+        (layer, neuron): index
+        for layer, own in enumerate(neurons(graph, depth))
+        for index, neuron in enumerate(own)
+    }
+    return {
+        (layer, number[layer, target], number.get((layer - 1, source), source)): weight
+        for (layer, target, source), weight in graph.items()
+    }
+
+
 def _colours(edges: Iterable[Edge]) -> dict[tuple[int, int], int]:
     """For each neuron, a hash of all upstream of it that ignores how neurons are numbered."""
     sources = defaultdict(list)

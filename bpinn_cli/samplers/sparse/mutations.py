@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from random import Random
 
-from bpinn_cli.samplers.sparse.graph import BIAS, Edge, Graph, live, neurons
+from bpinn_cli.samplers.sparse.graph import BIAS, Edge, Graph, live, neurons, renumbered
 
 WIDEST = 8
+MOST_GROWTH = 4
 
 
 class Mutator:
@@ -49,7 +50,10 @@ class Mutator:
                 return self.fresh()
             move(graph)
             graph = live(graph, self.depth)
-        return graph
+        # A pool is padded to its largest graph, and each weight costs much evidence.
+        if len(graph) > len(parent) + MOST_GROWTH:
+            return self.mutate(parent)
+        return renumbered(graph, self.depth)
 
     def _sources(self, layers: list[list[int]], layer: int) -> list[int]:
         return layers[layer - 1] if layer else list(range(self.inputs))

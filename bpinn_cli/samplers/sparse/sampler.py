@@ -20,7 +20,7 @@ from bpinn_cli.samplers.sparse.chain import Chain
 from bpinn_cli.samplers.sparse.graph import Batch, Graph, graph_of, neurons, shape_of
 from bpinn_cli.samplers.sparse.jumps import Basin, Catalogue, describe
 from bpinn_cli.samplers.sparse.search import FINALISTS, distinct, polish, search
-from bpinn_cli.workers import each
+from bpinn_cli.workers import apart
 
 BLOCK = 400
 LONGEST_SWEEP = 50
@@ -28,7 +28,7 @@ THINNING = 2
 PILOT = 400
 NEGLIGIBLE = 9.0
 """A basin this many nats behind the best is not proposed."""
-MOST_DETAIL = 3
+ROUGH, MOST_DETAIL = -1, 3
 LAGGING_DRAWS = 1200
 
 
@@ -38,7 +38,7 @@ class Finds(Searched):
 
     graphs: list[Graph]
     scores: list[float]
-    detail: int = 0
+    detail: int = ROUGH
 
     @property
     def score(self) -> float:
@@ -85,7 +85,9 @@ class SparseSampler:
 
     def _search(self, posterior: PaperPosterior, finds: Finds, random: Random) -> Finds:
         graphs = search(self._model(posterior, finds), self.prior, finds.graphs, random)
-        return self._rank(posterior, replace(finds, graphs=graphs + finds.graphs))
+        found = self._rank(posterior, replace(finds, graphs=graphs + finds.graphs))
+        was_too_rough = finds.detail == ROUGH < found.detail
+        return self._search(posterior, found, random) if was_too_rough else found
 
     def _rank(self, posterior: PaperPosterior, finds: Finds) -> Finds:
         """Refit around the best graph, and score by the true potential, not the nodal one."""
@@ -111,7 +113,7 @@ class SparseSampler:
         return self.prior.network.with_widths(min(size + 2, self.prior.width) for size in sizes)
 
     def _catalogue(self, posterior: PaperPosterior, finds: Finds) -> Catalogue:
-        model = self._model(posterior, replace(finds, detail=finds.detail + 1))
+        model = self._model(posterior, replace(finds, detail=max(finds.detail, 0) + 1))
         scores = self.like.new_tensor(finds.scores)
         kept = int((scores < scores[0] + NEGLIGIBLE).sum())
         graphs = [polished.graph for polished in polish(model, self.prior, finds.graphs[:kept])]
@@ -141,7 +143,7 @@ class SparseSampler:
             draws = paper_draws(posterior, workspace, weights, stream)
             return weights, replace(draws, stats=draws.stats | {"accepted": accepted[None]})
 
-        chains, blocks = zip(*each(run, range(self.budget.chains)), strict=True)
+        chains, blocks = zip(*apart(run, range(self.budget.chains)), strict=True)
         weights = torch.stack(chains)
         if state.weights is not None:
             weights = torch.cat([state.weights, weights], 1)
@@ -151,7 +153,7 @@ class SparseSampler:
             can_refine = state.level < FINEST_LEVEL and not state.standings.lost
             if can_refine and not state.shift < TOLERATED_SHIFT / 2:
                 finer = self.at_level(state.level + 1)
-                finds = each(lambda finds: self._rank(finer, finds), state.finds)
+                finds = apart(lambda finds: self._rank(finer, finds), state.finds)
                 return replace(state, stage="refining", level=state.level + 1, finds=finds)
         state = self.budget.extend(state, Draws.join(list(blocks), 0))
         # More draws cannot reconcile chains that ended their searches in different places.

@@ -22,7 +22,7 @@ from bpinn_cli.samplers.sparse.mutations import Mutator
 
 POOL = 128
 STEPS = 5
-FRESH_GENERATIONS = 20
+FRESH_GENERATIONS = 12
 MOST_GENERATIONS = 300
 PATIENCE = 35
 TEMPERATURE = 8.0
@@ -144,7 +144,7 @@ def _same_basin(one: Graph, other: Graph) -> bool:
 
 
 def search(model: NodalModel, prior: SpikeSlab, known: list[Graph], random: Random) -> list[Graph]:
-    """Search from scratch until that stalls, then go on with the `known` graphs added."""
+    """Search from scratch until that stalls. Go on from the `known` graphs if they are better."""
     network, model = prior.network, model.single()
     seed = int(random.numpy.integers(2**62))
     mutator = Mutator(network.sizes[0], network.depth, prior.width, PythonRandom(seed))
@@ -153,7 +153,8 @@ def search(model: NodalModel, prior: SpikeSlab, known: list[Graph], random: Rand
     for generation in range(MOST_GENERATIONS):
         stalled = generation > improved + PATIENCE
         if known and (stalled or generation == MOST_GENERATIONS // 2):
-            pool, known, improved = pool + [Candidate(graph) for graph in known], [], generation
+            pool, known = pool + [Candidate(graph, damping=1.0) for graph in known], []
+            improved = max(improved, generation + 2 - PATIENCE)
         elif stalled:
             break
         room = max(POOL - len(pool), 0)
