@@ -13,7 +13,7 @@ from bpinn_cli.model.system import System
 from bpinn_cli.model.triangles import log_determinant, solve, triangle
 from bpinn_cli.samplers.gaussian.calibration import Fit
 from bpinn_cli.samplers.gaussian.mode import Linearisation
-from bpinn_cli.workers import pieces
+from bpinn_cli.workers import each, pieces
 
 Solver = Callable[[Tensor], Tensor]
 
@@ -62,7 +62,7 @@ class Conditional:
         # With no unknown number, one factorisation of a linear problem serves every draw.
         is_shared = system.posterior.is_linear and not standard.shape[1]
         batch = len(noise) if is_shared else IN_CACHE // (system.size * system.height)
-        parts = [some(part) for part in pieces(len(noise), batch)]
+        parts = each(some, pieces(len(noise), batch))
         free, log_density = (torch.cat(part) for part in zip(*parts, strict=True))
         return free, log_density.nan_to_num(-math.inf, -math.inf, -math.inf)
 
