@@ -1,5 +1,6 @@
 """Many measurements of a smooth function, as a few rows with the same sum of squares."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 
@@ -16,6 +17,8 @@ GRAM_TOLERANCE = 1e-14
 QR_WORK = 5e8
 MOST_AXES = 6
 """For moments, whose Gram matrix takes 2^axes passes."""
+Functions = Callable[[Tensor], Tensor]
+"""From (N, coordinates) points to (functions, N) values."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Compression:
 class Projection:
     """The coordinates of the values in a basis that is orthonormal on their points.
 
-    The rows of `basis` combine the polynomials. `rest` is the sum of squares that is left.
+    The rows of `basis` combine the functions. `rest` is the sum of squares that is left.
     """
 
     basis: Tensor
@@ -69,11 +72,18 @@ def compress(points: Tensor, values: Tensor, degree: int) -> Compression:
     return Compression(candidates[chosen], mixing, target, projection.rest)
 
 
-def _by_qr(polynomials: Polynomials, points: Tensor, values: Tensor) -> Projection:
+def compress_on(functions: Functions, points: Tensor, values: Tensor, nodes: Tensor) -> Compression:
+    """The same for the span of any functions, which these nodes must be enough to tell apart."""
+    projection = _by_qr(functions, points, values)
+    mixing = torch.linalg.pinv(projection.basis @ functions(nodes))
+    return Compression(nodes, mixing, projection.target, projection.rest)
+
+
+def _by_qr(functions: Functions, points: Tensor, values: Tensor) -> Projection:
     def reduce(part: slice) -> Tensor:
-        total = points.new_zeros(len(polynomials) + 1, 0)
+        total = points.new_zeros(0)
         for block in pieces(part.stop - part.start, 8192):
-            rows = torch.cat([polynomials(points[part][block]), values[part][None, block]])
+            rows = torch.cat([functions(points[part][block]), values[part][None, block]])
             total = triangle(torch.cat([total, rows], 1)).T
         return total
 

@@ -7,30 +7,24 @@ to span the solution's real freedom, so the posterior lives in the tangent space
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
 
-from bpinn_cli.model.cells import averaged
-from bpinn_cli.model.compression import Compression
 from bpinn_cli.model.gaussian import GaussianPosterior, Model
 from bpinn_cli.model.gaussian_prior import FieldModel
 from bpinn_cli.model.network import Network
 from bpinn_cli.model.scales import field_scales
-from bpinn_cli.model.terms import Term
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.gaussian.calibration import Calibration, Fit
 from bpinn_cli.samplers.gaussian.collocation import adaptive_rule
 from bpinn_cli.samplers.gaussian.features import point_count, scaled_form, starting_point
+from bpinn_cli.samplers.gaussian.measurements import with_cells
 from bpinn_cli.samplers.gaussian.noise import noise_moments
 from bpinn_cli.samplers.gaussian.training import Trainer
-from bpinn_cli.workers import each, pieces
 
 DEPTH = 3
 GAIN = 4.0
 """The prior sd of a weight, in units of its usual starting size."""
 TANGENT_GAIN = 10.0
 """The tangent model is linear, so it can afford larger weights. Without them it favours blur."""
-CELLS = 4096
-"""The tangent model holds a dense matrix, so an observation with many more rows is averaged."""
 
 
 @dataclass(frozen=True)
@@ -68,26 +62,7 @@ def new_learner(calibration: Calibration, random: Random) -> Learner:
         blank = 0 * random.normal(form.network.count)
         fields.append(FieldModel(form, (2 * GAIN,) * inputs, GAIN, blank, 0, GAIN))
     model = replace(starting_point(calibration, random), fields=tuple(fields))
-    return Learner(_with_cells(calibration.posterior, model))
-
-
-def _with_cells(posterior: GaussianPosterior, model: Model) -> Model:
-    """With the measurements averaged around the model's present fields."""
-    parameters = posterior.numbers(model.standard[None]).values
-
-    def cells(raw: Term) -> Compression:
-        def fit(term: Term) -> Tensor:
-            return term.value(model.values(term.points, term.operator.jets) | parameters)[0]
-
-        fitted = torch.cat(each(fit, map(raw.subset, pieces(len(raw.points), 4096))))
-        # A network that is not trained yet may lie outside a logarithm's domain.
-        fitted = fitted.nan_to_num(0.0, 0.0, 0.0)
-        return averaged(raw.points.cpu(), fitted.cpu(), (raw.target - fitted).cpu(), CELLS)
-
-    terms = posterior.data_terms(None)
-    return replace(
-        model, cells=tuple(cells(t) if len(t.points) > 1.5 * CELLS else None for t in terms)
-    )
+    return Learner(with_cells(calibration.posterior, model))
 
 
 def _widened(field: FieldModel, width: int, random: Random) -> FieldModel:
@@ -146,7 +121,7 @@ def learn(calibration: Calibration, learner: Learner, random: Random) -> tuple[L
     model = calibration.stiffened(replace(model, rules=tuple(rules)), stage.stiffness)
     trainer = Trainer.of(posterior, model, hold_parameters=learner.stage >= len(SOFT))
     model, damping = trainer.train(stage.steps, learner.damping)
-    model = _with_cells(posterior, model)
+    model = with_cells(posterior, model)
     if learner.stage < len(SOFT):
         model = _with_noise_of_residuals(posterior, model)
     fit = None

@@ -18,6 +18,7 @@ from bpinn_cli.samplers.gaussian.effort import Effort
 from bpinn_cli.samplers.gaussian.exploration import optima
 from bpinn_cli.samplers.gaussian.features import retuned
 from bpinn_cli.samplers.gaussian.laplace import approximate, draw
+from bpinn_cli.samplers.gaussian.measurements import is_averaged, with_projections
 from bpinn_cli.samplers.gaussian.outcome import KEPT_DRAWS, KEPT_NETWORKS, outcome
 from bpinn_cli.samplers.gaussian.proposal import Bend, Mixture, Tuning
 from bpinn_cli.samplers.gaussian.refinement import Refinement
@@ -62,6 +63,13 @@ class GaussianSampler:
             stage="refining", step=state.step, refinement=refinement, retries=retries
         )
 
+    def _with_exact_data(self, state: GaussianState) -> GaussianState:
+        """Start again from the same network, with the measurements no longer averaged."""
+        pair, model = state.pair, with_projections(self.posterior, state.pair.fit.model)
+        fit = self.calibration.fit(model, pair.fit.stiffness, rounds=2, tune=False, steps=6)
+        refinement = replace(state.refinement, best=replace(pair, fit=replace(fit, shift=0.0)))
+        return GaussianState(stage="refining", step=state.step, refinement=refinement)
+
     def _may_retry(self, state: GaussianState) -> bool:
         has_room = state.refinement.learner is None and len(state.pair.finer.model.free) <= 700
         return self.settings.model == "calibrated" and state.retries < MOST_RETRIES and has_room
@@ -95,7 +103,7 @@ class GaussianSampler:
                 hidden, standard[None, kept], free[None, kept], probes[None, kept], flags, flags
             )
             state = self._checked(replace(state, kept=path), system, standard[:12], free[:12])
-            if not state.refinement.is_done:
+            if state.guides is None:
                 return state
         chains = (budget.chains, count)
         block = self._draws(standard.unflatten(0, chains), probes.unflatten(0, chains))
@@ -107,6 +115,8 @@ class GaussianSampler:
         """With the resolution checked at these draws, or sent back to refine if that fails."""
         assert state.guides is not None
         pair, shift = state.pair, shift_with_raw_data(system, standard, free)
+        if shift > TOLERATED_SHIFT and is_averaged(pair.fit.model):
+            return self._with_exact_data(state)
         # Laplace's own checks cover a tangent space, as its draws stay near the mode.
         is_local = pair.fit.model.is_learned and not state.proposal
         if self.settings.model == "calibrated" and not is_local:
