@@ -27,16 +27,19 @@ class NodalModel:
         return replace(self, **{name: part.float() for name, part in vars(self).items()})
 
 
+def most_nodes(posterior: PaperPosterior, detail: int) -> int:
+    """Each step of `detail` has half as many again."""
+    dimension = len(posterior.problem.domain.coordinates)
+    return int({1: 20, 2: 80, 3: 170}.get(dimension, 260) * 1.5**detail)
+
+
 def nodal_model(
     posterior: PaperPosterior, reference: tuple[Network, Tensor] | None, detail: int = 0
 ) -> NodalModel:
-    """Linearise around a network, or else around the polynomial that fits best.
-
-    Each step of `detail` has half as many nodes again.
-    """
+    """Linearise around a network, or else around the polynomial that fits best."""
     problem = posterior.problem
     coordinates, count = problem.domain.coordinates, len(problem.parameters)
-    size = int({1: 20, 2: 80, 3: 170}.get(len(coordinates), 260) * 1.5**detail)
+    size = most_nodes(posterior, detail)
     faces = [face.quadrature(2 * size)[0] for face in problem.domain.boundary]
     candidates = torch.cat([problem.domain.interior.quadrature(8 * size)[0], *faces])
     candidates = candidates.to(posterior.device)

@@ -18,6 +18,15 @@ LEAST_SCALE = 0.7
 
 
 @dataclass(frozen=True)
+class _Trial:
+    """What is kept of a linearisation, whose matrices are large. `fields` have new amplitudes."""
+
+    log_evidence: float
+    model: Model
+    fields: tuple[FieldModel, ...]
+
+
+@dataclass(frozen=True)
 class PriorScales:
     """A scale that the user has `fixed` is left alone."""
 
@@ -42,7 +51,7 @@ class PriorScales:
         system = System.of(self.posterior, model)
         around = system.values(model.free[None])
 
-        def trial(fields: tuple[FieldModel, ...]) -> Linearisation:
+        def trial(fields: tuple[FieldModel, ...]) -> _Trial:
             for _ in range(3):
                 point = Linearisation(
                     system.with_fields(fields), 0 * model.free, model.standard, around
@@ -50,7 +59,7 @@ class PriorScales:
                 fields, before = self.amplified(point, point.system.model), fields
                 if have_like_amplitudes(fields, before, 1.4):
                     break
-            return point
+            return _Trial(point.log_evidence, point.system.model.at(*point.moved()), fields)
 
         best = trial(model.fields)
         groups = _scale_groups(model.fields)
@@ -64,8 +73,7 @@ class PriorScales:
                 SCALE_STEP**power for power in ((-1, 1, -2, 2) if len(group) > 1 else (-1, 1))
             ]
             for _ in range(12):
-                fields = self.amplified(best, best.system.model)
-                points = each(trial, [_stretched(fields, group, factor) for factor in factors])
+                points = each(trial, [_stretched(best.fields, group, by) for by in factors])
                 winner = max(range(len(points)), key=lambda k: points[k].log_evidence)
                 if not points[winner].log_evidence > best.log_evidence + 0.3:
                     break
@@ -73,7 +81,7 @@ class PriorScales:
                     points[winner],
                     [SCALE_STEP ** math.copysign(1, factors[winner] - 1)],
                 )
-        return best.system.model.at(*best.moved()) if math.isfinite(best.log_evidence) else model
+        return best.model if math.isfinite(best.log_evidence) else model
 
 
 def have_like_amplitudes(

@@ -126,13 +126,14 @@ def _leanest(calibration: Calibration, pair: Pair, random: Random) -> Pair:
 
 
 def _is_hopeless(state: Refinement, fit: Fit) -> bool:
-    """Whether random features are still far from solving the equation after a fair try."""
+    """Whether random features are still far from the equation, or each other, after a fair try."""
     if _is_spacious(fit):
         return fit.unsolved > 100 or (state.best is not None and fit.unsolved > 10)
     fair = 128 if len(fit.model.fields[0].input_scale) == 2 else 384
     allowed = 5 if fit.model.width < 2 * fair else 1
     is_far = fit.shift > allowed or fit.unsolved > max(10, state.progress * (allowed > 1))
-    return fit.model.width >= fair and is_far
+    disagree = state.best is not None and state.best.shift > 10 * TOLERATED_SHIFT
+    return (fit.model.width >= fair and is_far) or (fit.model.width >= 4 * fair and disagree)
 
 
 def _conditions_fix_parameters(fit: Fit, wider: Fit) -> bool:

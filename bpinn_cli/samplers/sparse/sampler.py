@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bpinn_cli.model.fields import Ensemble
 from bpinn_cli.model.network import Network
-from bpinn_cli.model.nodal import NodalModel, nodal_model
+from bpinn_cli.model.nodal import NodalModel, most_nodes, nodal_model
 from bpinn_cli.model.paper import FINEST_LEVEL, PaperPosterior
 from bpinn_cli.model.spike_slab import SpikeSlab
 from bpinn_cli.samplers.base import TOLERATED_SHIFT, Budget, Draws, Outcome, Random, State, spread
@@ -30,6 +30,8 @@ NEGLIGIBLE = 9.0
 """A basin this many nats behind the best is not proposed."""
 ROUGH, MOST_DETAIL = -1, 3
 LAGGING_DRAWS = 1200
+USUAL_NODES = 180
+"""With more, a search costs more, and the budget holds fewer of them in proportion."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class SparseSampler:
 
     def advance(self, state: SparseState, random: Random) -> SparseState:
         posterior = self.at_level(state.level)
-        if not (chains := state.standings.searching(1, self.searches)):
+        nodes = most_nodes(posterior, max(finds.detail for finds in state.finds))
+        allowed = math.ceil(self.searches * min(1, USUAL_NODES / nodes))
+        if not (chains := state.standings.searching(1, allowed)):
             return self._sample(state, posterior, random)
         finds = state.standings.searched(chains, partial(self._search, posterior), random)
         state = replace(state, finds=finds)
