@@ -12,11 +12,13 @@ from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.gaussian.calibration import Fit
 from bpinn_cli.samplers.gaussian.conditional import Conditional
 from bpinn_cli.samplers.gaussian.mode import Regression
-from bpinn_cli.workers import each
+from bpinn_cli.workers import each, pieces
 
 REACH = 2.0
 """The exact density is taken this many sd out, where an interval ends."""
 BENT_DRAWS = 8
+MOST_ENTRIES = 28_000_000
+"""Of all the Jacobians that are held at once, on any number of cores."""
 CORRELATION = 0.4
 """Weights move a mean by their log's sd times its correlation with that quantity."""
 
@@ -64,13 +66,17 @@ def approximate(system: System, fit: Fit, is_thorough: bool, random: Random) -> 
             return conditional.profile(z[None])
         return conditional.draw(z[None], quiet)
 
+    def at(points: Tensor) -> list[tuple[Tensor, Tensor]]:
+        at_once = MOST_ENTRIES // (system.size * system.height)
+        return [own for part in pieces(len(points), at_once) for own in each(exact, points[part])]
+
     def in_probe_sd(steps: Tensor) -> Tensor:
         return answer.in_probe_sd(system.probe_changes(steps).square().mean(0).sqrt())
 
     axes = REACH * torch.eye(count).to(quiet)
     points = answer.mean + torch.cat([quiet.new_zeros(1, count), axes, -axes]) @ answer.root.T
     noise = random.normal(BENT_DRAWS, system.size)
-    bent, results = conditional.bending(answer.mean, noise), each(exact, points)
+    bent, results = conditional.bending(answer.mean, noise), at(points)
     free, densities = map(torch.cat, zip(*results, strict=True))
     errors = [in_probe_sd(bent), *map(in_probe_sd, (free - given(points)).split(1))]
     if is_thorough and not system.posterior.is_linear:
@@ -87,7 +93,7 @@ def approximate(system: System, fit: Fit, is_thorough: bool, random: Random) -> 
         radii = quiet.new_tensor([1.0] + [1.5 * REACH] * (1 + count // 4))
         tests = radii[:, None] * normalize(random.normal(len(radii), count), dim=1)
         tests, radii = torch.cat([tests, -tests]), radii.repeat(2)
-        densities = torch.cat([density for _, density in each(exact, mean + tests @ root.T)])
+        densities = torch.cat([density for _, density in at(mean + tests @ root.T)])
         # An error of d nats at r sd out moves that quantile by about d / r sd.
         errors.append((densities - peak + radii**2 / 2).abs() / radii)
 

@@ -57,7 +57,9 @@ class Refinement:
 
     @property
     def can_learn(self) -> bool:
-        return (self.learner.stage if self.learner else 0) < len(learning.STAGES)
+        """Above three dimensions the last stage would take more than 2 GB."""
+        stages = len(learning.STAGES) - bool(self.random and _is_spacious(self.random))
+        return (self.learner.stage if self.learner else 0) < stages
 
     @property
     def stage(self) -> str:

@@ -115,7 +115,7 @@ class GaussianSampler:
         """With the resolution checked at these draws, or sent back to refine if that fails."""
         assert state.guides is not None
         pair, shift = state.pair, shift_with_raw_data(system, standard, free)
-        if shift > TOLERATED_SHIFT and is_averaged(pair.fit.model):
+        if shift > TOLERATED_SHIFT >= pair.shift and is_averaged(pair.fit.model):
             return self._with_exact_data(state)
         # Laplace's own checks cover a tangent space, as its draws stay near the mode.
         is_local = pair.fit.model.is_learned and not state.proposal
