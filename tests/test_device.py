@@ -8,7 +8,7 @@ from support import built_in, inference
 from bpinn_cli.model import adaptive, compression
 from bpinn_cli.results.trees import load_tree, save_tree
 from bpinn_cli.samplers.adaptive import search as ridge_search
-from bpinn_cli.samplers.gaussian import learning, refinement
+from bpinn_cli.samplers.gaussian import learning, measurements, refinement
 from bpinn_cli.samplers.sparse import search as graph_search
 
 LOGISTIC = {
@@ -44,7 +44,7 @@ def short_runs(monkeypatch):
     monkeypatch.setattr(adaptive, "CELLS_ON_A_LINE", 64)
     monkeypatch.setattr(ridge_search, "GENERATIONS", 3)
     monkeypatch.setattr(graph_search, "MOST_GENERATIONS", 6)
-    monkeypatch.setattr(learning, "CELLS", 64)
+    monkeypatch.setattr(measurements, "CELLS", 64)
     monkeypatch.setattr(learning, "SOFT", (learning.Stage(0.1, 96, 10, 5),))
     monkeypatch.setattr(learning, "STAGES", (learning.Stage(10, 192, 10, 5),) * 3)
 
