@@ -144,7 +144,7 @@ def _same_basin(one: Graph, other: Graph) -> bool:
 
 
 def search(model: NodalModel, prior: SpikeSlab, known: list[Graph], random: Random) -> list[Graph]:
-    """Search from scratch until that stalls. Go on from the `known` graphs if they are better."""
+    """Search from scratch until that stalls, then go on with the `known` graphs added."""
     network, model = prior.network, model.single()
     seed = int(random.numpy.integers(2**62))
     mutator = Mutator(network.sizes[0], network.depth, prior.width, PythonRandom(seed))
@@ -153,8 +153,7 @@ def search(model: NodalModel, prior: SpikeSlab, known: list[Graph], random: Rand
     for generation in range(MOST_GENERATIONS):
         stalled = generation > improved + PATIENCE
         if known and (stalled or generation == MOST_GENERATIONS // 2):
-            pool, known = pool + [Candidate(graph, damping=1.0) for graph in known], []
-            improved = max(improved, generation + 2 - PATIENCE)
+            pool, known, improved = pool + [Candidate(graph) for graph in known], [], generation
         elif stalled:
             break
         room = max(POOL - len(pool), 0)
