@@ -1,13 +1,22 @@
 PYTHON ?= python3
+VERSION := $(shell cat .python-version)
 BIN := .venv/bin
+UV := .uv/bin/uv
+INSTALL := $(UV) pip install --quiet --compile-bytecode --constraint constraints.txt
 
 .PHONY: install demo lint test
 
-install: .venv/installed
+install: .venv/installed-$(VERSION)
 
-.venv/installed: pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+# From another folder, since here pyenv's python3 would insist on the version that may be missing.
+$(UV):
+	cd / && $(PYTHON) -m venv --clear "$(CURDIR)/.uv"
+	.uv/bin/python -m pip install --quiet --constraint constraints.txt uv
+
+# uv finds or fetches the Python that .python-version names.
+.venv/installed-$(VERSION): pyproject.toml constraints.txt | $(UV)
+	test -x $(BIN)/python$(VERSION) || $(UV) venv --quiet --clear .venv
+	$(INSTALL) --python .venv --editable '.[dev]'
 	touch $@
 
 demo: install

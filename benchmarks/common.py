@@ -19,7 +19,7 @@ from bpinn_cli.settings import parse_settings
 
 OUT = Path("outputs/bench")
 PEERS = Path(os.environ.get("BPINN_PEERS", ".venv-peers")) / "bin" / "python"
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 def built_in(name: str, **changes: Row) -> ProblemFile:

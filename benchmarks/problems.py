@@ -10,7 +10,7 @@ from bpinn_cli.api import built_in
 from bpinn_cli.problem.reader import parse_problem
 from bpinn_cli.problem.simulate import Experiment, simulate
 
-Sections = dict[str, Any]
+type Sections = dict[str, Any]
 INSIDE = {"at": "interior", "layout": "random"}
 
 

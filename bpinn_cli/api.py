@@ -15,6 +15,7 @@ from bpinn_cli.problem.reader import read_problem
 from bpinn_cli.results.result import Result
 from bpinn_cli.run import Job, run
 from bpinn_cli.settings import parse_settings
+from bpinn_cli.workers import cores
 
 __all__ = ["InputError", "Keys", "Result", "built_in", "fit"]
 
@@ -46,6 +47,7 @@ def built_in(name: str) -> Path:
     return known[name]
 
 
+@cores()
 def fit(problem: str | Path, out: str | Path | None = None, **keys: Unpack[Keys]) -> Result:
     """Sample a problem file's posterior into the run folder `out`, or go on with the run there."""
     folder = Path(out or f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")

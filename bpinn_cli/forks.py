@@ -8,12 +8,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from threading import Thread
-from typing import TypeVar
-
-Output = TypeVar("Output")
 
 
-def shared_out(job: Callable[[int], Output], count: int, workers: int) -> list[Output]:
+def shared_out[Output](job: Callable[[int], Output], count: int, workers: int) -> list[Output]:
     """Each worker takes the next job until none is left.
 
     What a fork fails to return is done again here, so errors are raised with their own traceback.

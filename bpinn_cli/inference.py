@@ -27,7 +27,7 @@ class Inference:
 
     @classmethod
     @cores()
-    def of(cls, source: ProblemFile, given: Settings) -> "Inference":
+    def of(cls, source: ProblemFile, given: Settings) -> Inference:
         settings = given.with_preset(has_equations=bool(source.problem.relations))
         experiment = Experiment(
             given.n, given.n_boundary, given.noise, given.sigma, given.simulation_seed

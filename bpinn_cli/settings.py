@@ -141,7 +141,7 @@ class Settings(Group):
             and self.sampler.name in ("auto", sampler)
         ]
 
-    def with_preset(self, has_equations: bool) -> "Settings":
+    def with_preset(self, has_equations: bool) -> Settings:
         """Name the groups that were left to the model.
 
         The paper's model is paper 1's for a problem with equations, and otherwise paper 2's.

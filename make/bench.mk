@@ -3,10 +3,10 @@
 
 BENCHMARKS = paths direct samplers accuracy coverage reference workers paper2
 
-.venv-peers/installed: benchmarks/peers/requirements.txt constraints.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet --constraint constraints.txt --requirement $<
+.venv-peers/installed-$(VERSION): benchmarks/peers/requirements.txt constraints.txt | $(UV)
+	$(UV) venv --quiet --clear .venv-peers
+	$(INSTALL) --python .venv-peers --requirement $<
 	touch $@
 
-bench: install .venv-peers/installed
+bench: install .venv-peers/installed-$(VERSION)
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done

@@ -66,7 +66,7 @@ def figure_2(runs: pd.DataFrame) -> Picture:
             for metric in ("rmse", "w2_squared")
         )
         image = axes.imshow(w2, "YlOrBr", scale, aspect="auto", alpha=0.75)
-        for row, column in np.argwhere(np.isfinite(rmse)):
+        for row, column in np.argwhere(np.isfinite(rmse)).tolist():
             axes.text(column, row, f"{rmse[row, column]:.3f}", ha="center", va="center")
         axes.set_xticks(range(len(sizes)), map(str, sizes))
         axes.set_yticks(range(len(noises)), [f"{noise:.0%}" for noise in noises])

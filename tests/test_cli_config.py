@@ -20,7 +20,7 @@ def choices(group: str) -> list[str]:
 
 
 def planned(*words: str):
-    with initialize_config_module(CONFIG, version_base="1.3"):
+    with initialize_config_module(CONFIG):
         return plan("config", list(words), multirun=True)
 
 

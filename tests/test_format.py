@@ -14,10 +14,10 @@ from bpinn_cli.api import Result
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.fixture(params=["format_1_paper", "format_1_calibrated"])
+@pytest.fixture(params=["paper", "calibrated", "sparse", "random", "learned", "paper2"])
 def folder(request, tmp_path):
     """Each lacks only its report, and has predicted.csv from the version that wrote it."""
-    return shutil.copytree(STORED / request.param, tmp_path / "run")
+    return shutil.copytree(STORED / f"format_1_{request.param}", tmp_path / "run")
 
 
 def test_format_1_predicts_what_it_did(folder):
@@ -28,8 +28,10 @@ def test_format_1_predicts_what_it_did(folder):
 
 def test_format_1_gives_its_draws_and_a_report(folder):
     result = Result.load(folder)
-    draws = result.inference_data["posterior/k"]
-    assert float(draws.mean()) == pytest.approx(result.summary["parameters"]["k"]["mean"])
+    posterior = result.inference_data["posterior"]
+    assert posterior["u_probe"].sizes["probe"] == 16
+    for name, statistics in result.summary["parameters"].items():
+        assert float(posterior[name].mean()) == pytest.approx(statistics["mean"])
     assert bpinn("report", folder).status == 0
     assert (folder / "report.html").exists()
 

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from torch.func import jacfwd, jacrev, vmap
+from torch.func import jacrev, vmap
 
 from bpinn_cli.model.network import Network
 from bpinn_cli.samplers.sparse.graph import BIAS, Batch, matchings
@@ -23,7 +23,7 @@ def by_autograd(network, order):
         return x[0]
 
     def along(function, axis):
-        return lambda weights, x: jacfwd(function, argnums=1)(weights, x)[axis]
+        return lambda weights, x: jacrev(function, argnums=1)(weights, x)[axis]
 
     for axis, times in enumerate(order):
         for _ in range(times):

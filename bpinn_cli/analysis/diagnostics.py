@@ -23,7 +23,7 @@ class Convergence:
     ess: float
 
     @classmethod
-    def of(cls, chains: Tensor) -> "Convergence":
+    def of(cls, chains: Tensor) -> Convergence:
         values = chains.cpu().numpy()
         # One chain is compared with itself, half against half.
         half = values.shape[1] // 2

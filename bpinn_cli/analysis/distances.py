@@ -27,7 +27,7 @@ class Law:
     gaussian: MultivariateNormal | None = None
 
     @classmethod
-    def normal(cls, name: str, mean: Tensor, covariance: Tensor) -> "Law":
+    def normal(cls, name: str, mean: Tensor, covariance: Tensor) -> Law:
         law = MultivariateNormal(mean, covariance, validate_args=False)
         nodes = mean + normal_nodes(2**14, len(mean)) @ law.scale_tril.T
         weights = torch.full_like(nodes[:, 0], 1 / len(nodes))

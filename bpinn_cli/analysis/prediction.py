@@ -12,7 +12,7 @@ from bpinn_cli.model.terms import in_networks
 from bpinn_cli.problem.calculus import Jet
 from bpinn_cli.problem.schema import Problem, geometry
 from bpinn_cli.samplers.base import spread
-from bpinn_cli.workers import each, pieces
+from bpinn_cli.workers import map_in_threads, pieces
 
 NUMBERS_AT_ONCE = 4_000_000
 
@@ -25,7 +25,7 @@ class Predictor:
     fields: list[Ensemble]
     standard: Tensor
 
-    def thinned(self, networks: int, changes: int) -> "Predictor":
+    def thinned(self, networks: int, changes: int) -> Predictor:
         """At most this many networks, each with at most this many changes."""
         groups = len(self.fields[0].weights)
         each_has = len(self.standard) // groups
@@ -66,7 +66,7 @@ class Predictor:
         # Small results that lay between the large temporaries would stop those being reused.
         result = start.new_empty(*start.shape[:-1], len(points))
         result[..., first] = start
-        each(lambda part: result[..., part].copy_(evaluate(part)), others)
+        map_in_threads(lambda part: result[..., part].copy_(evaluate(part)), others)
         return result
 
     def draws(self, expression: Expr, points: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from bpinn_cli.analysis.distances import Law, normal_nodes
 from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.problem.simulate import is_known, true_values
-from bpinn_cli.workers import each, pieces
+from bpinn_cli.workers import map_in_threads, pieces
 
 INFLATION = 1.6
 
@@ -71,7 +71,7 @@ def exact_posterior(problem: Problem, truth: Truth, start: Tensor) -> Law | None
     standard = torch.from_numpy(fit.x) + noise @ spread.T
     parts = pieces(len(standard), 500_000 // problem.size)
     log_density = torch.cat(
-        each(lambda part: -residuals(standard[part]).square().sum(1) / 2, parts)
+        map_in_threads(lambda part: -residuals(standard[part]).square().sum(1) / 2, parts)
     )
 
     log_proposal = -(noise.square() + math.log(2 * math.pi)).sum(1) / 2 - spread.logdet()

@@ -30,7 +30,7 @@ def launch(arguments: list[str], started: float) -> int:
         if any(word.partition("=")[0] in SHOWING_FLAGS for word in arguments):
             _show(arguments)
             return 0
-        with hydra.initialize_config_module(CONFIG, job_name="bpinn", version_base="1.3"):
+        with hydra.initialize_config_module(CONFIG, job_name="bpinn"):
             return _run(arguments, started)
     except HydraException as error:
         raise explain(error) from None
@@ -46,7 +46,7 @@ def _show(arguments: list[str]) -> None:
         os.environ["COMP_LINE"] = line.replace(" run ", " ", 1)
     # Hydra would otherwise print its own report of any error, and exit with status 1.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    hydra.main(f"pkg://{CONFIG}", "config", version_base="1.3")(lambda config: None)()
+    hydra.main(f"pkg://{CONFIG}", "config")(lambda config: None)()
 
 
 def _run(arguments: list[str], started: float) -> int:

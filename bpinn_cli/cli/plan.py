@@ -13,7 +13,7 @@ from omegaconf import DictConfig, ListConfig
 from bpinn_cli.cli.overrides import for_hydra
 from bpinn_cli.errors import InputError
 
-Choices = dict[str, str]
+type Choices = dict[str, str]
 """An override for each key."""
 
 

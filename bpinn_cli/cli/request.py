@@ -26,7 +26,7 @@ class Request:
     settings: Settings
 
     @classmethod
-    def of(cls, config: DictConfig) -> "Request":
+    def of(cls, config: DictConfig) -> Request:
         values: dict[str, Any] = {
             str(key): OmegaConf.to_container(v, resolve=True) if OmegaConf.is_config(v) else v
             for key, v in config.items()
@@ -47,14 +47,16 @@ class Request:
             raise InputError(f"problem={path}: there is no such file.")
         return cls(str(path), file, settings)
 
-    def job(self, out: Path, started: float) -> "Job":
+    def job(self, out: Path, started: float) -> Job:
         from bpinn_cli.problem.reader import parse_problem, read_problem
         from bpinn_cli.run import Job
+        from bpinn_cli.workers import cores
 
-        if isinstance(self.problem, Path):
-            source = read_problem(self.problem)
-        else:
-            source = parse_problem(self.problem, f"pde={self.name}", Path.cwd())
+        with cores():
+            if isinstance(self.problem, Path):
+                source = read_problem(self.problem)
+            else:
+                source = parse_problem(self.problem, f"pde={self.name}", Path.cwd())
         return Job(self.name, source, self.settings, out, started)
 
 

@@ -24,7 +24,7 @@ from bpinn_cli.results.folder import ERROR, RunFolder, write_text
 from bpinn_cli.results.sweep import Member, SweepFolder
 
 INCOMPLETE = 1
-Task = tuple[Request, RunFolder, list[str]]
+type Task = tuple[Request, RunFolder, list[str]]
 
 
 def run_sweep(combinations: list[Combination]) -> int:
@@ -35,7 +35,7 @@ def run_sweep(combinations: list[Combination]) -> int:
     requests = [_request(combination) for combination in combinations]
     if all(isinstance(request, InputError) for request in requests):
         raise InputError(str(requests[0]))
-    wanted = list(map(_member, combinations, requests))
+    wanted = list(map(_member, combinations, requests, strict=False))
 
     with sweep.claim(wanted) as folders:
         jobs = dict(zip(folders, zip(requests, combinations, strict=True), strict=True))

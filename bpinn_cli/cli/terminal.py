@@ -19,17 +19,22 @@ if TYPE_CHECKING:
 MOST_JOBS = 40
 
 
-def run_with_progress(job: "Job") -> "Result":
+def run_with_progress(job: Job) -> Result:
     from bpinn_cli.run import run
 
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     console = Console(stderr=True)
+    # A thread that redrew the line would keep the chains from forking.
     with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
+        *columns,
+        console=console,
+        transient=True,
+        auto_refresh=False,
+        disable=not console.is_terminal,
     ) as bar:
         task = bar.add_task("preparing")
         try:
-            result = run(job, lambda stage: bar.update(task, description=stage))
+            result = run(job, lambda stage: bar.update(task, description=stage, refresh=True))
         except KeyboardInterrupt:
             say_how_to_resume(job.out)
             raise
@@ -55,7 +60,7 @@ def _show_table(table: Table) -> None:
         _console().print(grid)
 
 
-def show(result: "Result") -> None:
+def show(result: Result) -> None:
     summary = result.summary
     _say(f"{summary['problem']}: {MODELS[summary['model']]}", "bold")
     rows = [

@@ -9,7 +9,7 @@ import torch
 from numpy.polynomial import Polynomial
 from torch import Tensor
 
-Activation = Callable[[Tensor], Iterator[Tensor]]
+type Activation = Callable[[Tensor], Iterator[Tensor]]
 
 CUTOFF_KNOTS = (-2.0, -1.75, -1.5, -1.0, 1.0, 1.5, 1.75, 2.0)
 CUTOFF_WEIGHTS = (14 / 3, -32 / 3, 20 / 3, -2 / 3, 2 / 3, -20 / 3, 32 / 3, -14 / 3)

@@ -156,7 +156,7 @@ class AdaptivePosterior:
     clip: float
 
     @classmethod
-    def of(cls, measured: list[Rows], prior: AdaptivePrior, clip: float) -> "AdaptivePosterior":
+    def of(cls, measured: list[Rows], prior: AdaptivePrior, clip: float) -> AdaptivePosterior:
         return cls([block for rows in measured for block in rows.blocks], prior, clip)
 
     @cached_property

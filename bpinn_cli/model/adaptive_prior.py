@@ -32,10 +32,10 @@ class Networks:
     def room(self) -> int:
         return self.workspace.sizes[1]
 
-    def __getitem__(self, rows: Tensor | slice | list[int]) -> "Networks":
+    def __getitem__(self, rows: Tensor | slice | list[int]) -> Networks:
         return Networks(self.workspace, self.weights[rows], self.widths[rows])
 
-    def with_room(self, room: int) -> "Networks":
+    def with_room(self, room: int) -> Networks:
         """The same networks in a workspace of this width, which must hold them."""
         if room == self.room:
             return self
@@ -49,7 +49,7 @@ class Networks:
         return Networks(workspace, weights, self.widths)
 
     @staticmethod
-    def join(parts: list["Networks"]) -> "Networks":
+    def join(parts: list[Networks]) -> Networks:
         widths = torch.cat([part.widths for part in parts])
         parts = [part.with_room(int(widths.max())) for part in parts]
         return Networks(parts[0].workspace, torch.cat([part.weights for part in parts]), widths)

@@ -21,7 +21,7 @@ class Cells:
     index: Tensor
 
     @classmethod
-    def of(cls, keys: Tensor) -> "Cells":
+    def of(cls, keys: Tensor) -> Cells:
         """One cell for each distinct row of (N, columns) whole numbers from zero."""
         index = torch.zeros_like(keys[:, 0])
         for column in keys.T:
@@ -32,14 +32,14 @@ class Cells:
         return cls(index.unique(return_inverse=True)[1])
 
     @classmethod
-    def on_grid(cls, places: Tensor, side: float | Tensor) -> "Cells":
+    def on_grid(cls, places: Tensor, side: float | Tensor) -> Cells:
         """With `side` steps across the range of each of the (N, columns)."""
         low, high = places.aminmax(dim=0)
         unit = ((places - low) / (high - low)).nan_to_num(0.0, 0.0, 0.0)
         return cls.of((unit * (side * (1 - 1e-9))).long())
 
     @classmethod
-    def about(cls, count: int, places: Tensor, shape: float | Tensor = 1.0) -> "Cells":
+    def about(cls, count: int, places: Tensor, shape: float | Tensor = 1.0) -> Cells:
         """On the grid, with sides in proportion to `shape`, where about `count` are in use."""
         order = torch.randperm(len(places), generator=torch.Generator().manual_seed(0))
         trial, side = places[order[: TRIAL_ROWS * count]], 2.0

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bpinn_cli.model.polynomials import Polynomials, choose_nodes
 from bpinn_cli.model.triangles import triangle
-from bpinn_cli.workers import each, pieces
+from bpinn_cli.workers import map_in_threads, pieces
 
 RANK_TOLERANCE = 1e-10
 GRAM_TOLERANCE = 1e-14
@@ -17,7 +17,7 @@ GRAM_TOLERANCE = 1e-14
 QR_WORK = 5e8
 MOST_AXES = 6
 """For moments, whose Gram matrix takes 2^axes passes."""
-Functions = Callable[[Tensor], Tensor]
+type Functions = Callable[[Tensor], Tensor]
 """From (N, coordinates) points to (functions, N) values."""
 
 
@@ -87,7 +87,7 @@ def _by_qr(functions: Functions, points: Tensor, values: Tensor) -> Projection:
             total = triangle(torch.cat([total, rows], 1)).T
         return total
 
-    factor = triangle(torch.cat(each(reduce, pieces(len(points), 65_536)), 1))
+    factor = triangle(torch.cat(map_in_threads(reduce, pieces(len(points), 65_536)), 1))
     left, scales, right = torch.linalg.svd(factor[:, :-1], full_matrices=False)
     kept = scales > RANK_TOLERANCE * scales[0]
     target = factor[:, -1] @ left[:, kept]
@@ -114,7 +114,7 @@ def _by_moments(polynomials: Polynomials, points: Tensor, values: Tensor) -> Pro
     places = (2 * degree + 1) ** torch.arange(len(axes))
     rows, columns = halves[0].exponents @ places[:middle], halves[1].exponents @ places[middle:]
     tables = points.new_zeros(2, (2 * degree + 1) ** len(axes))
-    total = torch.stack(each(sums, pieces(len(points), 65_536))).sum(0)
+    total = torch.stack(map_in_threads(sums, pieces(len(points), 65_536))).sum(0)
     tables[:, (rows[:, None] + columns).flatten()] = total.view(2, -1)
 
     steps = (polynomials.exponents * places).T.int()

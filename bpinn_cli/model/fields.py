@@ -27,13 +27,13 @@ class Form:
     scale: float = 1.0
 
     @classmethod
-    def raw(cls, name: str, space: Space, network: Network) -> "Form":
+    def raw(cls, name: str, space: Space, network: Network) -> Form:
         """The network itself, in the user's coordinates."""
         arguments = space.arguments[name]
         zeros, ones = (0.0,) * len(arguments), (1.0,) * len(arguments)
         return cls(name, arguments, tuple(space.columns(name)), network, zeros, ones)
 
-    def with_network(self, network: Network) -> "Form":
+    def with_network(self, network: Network) -> Form:
         return replace(self, network=network)
 
     def unit(self, jet: Jet) -> float:
@@ -43,7 +43,7 @@ class Form:
             unit /= self.length[self.arguments.index(coordinate)]
         return unit
 
-    def __call__(self, weights: Tensor, points: Tensor, jets: Iterable[Jet]) -> "Evaluation":
+    def __call__(self, weights: Tensor, points: Tensor, jets: Iterable[Jet]) -> Evaluation:
         own = [jet for jet in jets if jet.field == self.name]
         inputs = (points[:, self.columns] - points.new_tensor(self.centre)) / points.new_tensor(
             self.length

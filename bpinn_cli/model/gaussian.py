@@ -29,7 +29,7 @@ from bpinn_cli.model.terms import (
 from bpinn_cli.problem.calculus import Jet, is_affine, jets_in
 from bpinn_cli.problem.schema import Problem
 
-Normalisation = Literal["full", "determinant", "none"]
+type Normalisation = Literal["full", "determinant", "none"]
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Model:
     def is_learned(self) -> bool:
         return self.fields[0].is_learned
 
-    def at(self, free: Tensor, standard: Tensor) -> "Model":
+    def at(self, free: Tensor, standard: Tensor) -> Model:
         parts = zip(self.fields, self.blocks, strict=True)
         fields = tuple(field.with_free(free[block]) for field, block in parts)
         return replace(self, fields=fields, standard=standard)
@@ -123,7 +123,7 @@ class GaussianPosterior:
             is_affine(e, [jet.symbol for jet in jets_in(e)]) for e in problem.expressions
         )
 
-    def numbers(self, standard: Tensor) -> "Numbers":
+    def numbers(self, standard: Tensor) -> Numbers:
         mapped = {
             name: prior.value_and_slope(standard[:, index, None])
             for index, (name, prior) in enumerate(self.unknowns.items())

@@ -93,20 +93,20 @@ class FieldModel:
     def is_learned(self) -> bool:
         return self.first == 0
 
-    def with_free(self, free: Tensor) -> "FieldModel":
+    def with_free(self, free: Tensor) -> FieldModel:
         if self.change is not None:
             return replace(self, change=free - self.standard)
         return replace(self, standard=torch.cat([self.hidden, free]))
 
-    def with_hidden(self, hidden: Tensor) -> "FieldModel":
+    def with_hidden(self, hidden: Tensor) -> FieldModel:
         return replace(self, standard=torch.cat([hidden, torch.zeros_like(self.free)]))
 
-    def with_amplitude(self, amplitude: float) -> "FieldModel":
+    def with_amplitude(self, amplitude: float) -> FieldModel:
         """The same function, under a wider or narrower prior on the output layer."""
         changed = replace(self, amplitude=amplitude)
         return replace(changed, standard=self.standard * (self.sd / changed.sd))
 
-    def tangent(self, factor: float) -> "FieldModel":
+    def tangent(self, factor: float) -> FieldModel:
         """This network's tangent space, with every weight's prior `factor` times as wide."""
         return replace(
             self,
@@ -118,7 +118,7 @@ class FieldModel:
         )
 
     @property
-    def anchor(self) -> "FieldModel":
+    def anchor(self) -> FieldModel:
         """Where the field is expanded in its free weights. An output layer is linear from zero."""
         return replace(self, change=None) if self.is_learned else self.with_hidden(self.hidden)
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from bpinn_cli.model.activations import ACTIVATIONS, Activation, cutoff
 from bpinn_cli.problem.calculus import Order
 
-Jets = dict[Order, Tensor]
+type Jets = dict[Order, Tensor]
 """Derivatives by order, each broadcastable to (B, neurons, N). An absent order is zero."""
 
 
@@ -45,7 +45,7 @@ class Network:
     def count(self) -> int:
         return self.offsets[-1]
 
-    def with_widths(self, widths: Iterable[int]) -> "Network":
+    def with_widths(self, widths: Iterable[int]) -> Network:
         return Network((self.sizes[0], *widths, 1), self.activation, self.clip)
 
     def layers(self, weights: Tensor) -> list[Tensor]:
@@ -57,7 +57,7 @@ class Network:
             )
         ]
 
-    def __call__(self, weights: Tensor, inputs: Tensor, orders: Iterable[Order] = ()) -> "Pass":
+    def __call__(self, weights: Tensor, inputs: Tensor, orders: Iterable[Order] = ()) -> Pass:
         """Evaluate (B, P) weights at (inputs, N) points, with the derivatives of these orders."""
         return Pass(self, weights, inputs, closure((*orders, (0,) * len(inputs))))
 
@@ -79,7 +79,7 @@ def _splits(order: Order) -> list[tuple[Order, Order, int]]:
         (
             low,
             tuple(k - j for k, j in zip(order, low, strict=True)),
-            math.prod(map(math.comb, order, low)),
+            math.prod(map(math.comb, order, low, strict=False)),
         )
         for low in product(*(range(k + 1) for k in order))
     ]

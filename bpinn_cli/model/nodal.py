@@ -23,7 +23,7 @@ class NodalModel:
     matrix: Tensor
     target: Tensor
 
-    def single(self) -> "NodalModel":
+    def single(self) -> NodalModel:
         return replace(self, **{name: part.float() for name, part in vars(self).items()})
 
 

@@ -73,7 +73,7 @@ class PaperPosterior:
     is_raw: bool = False
     """Whether the measurements are left uncompressed."""
 
-    def at_level(self, level: int) -> "PaperPosterior":
+    def at_level(self, level: int) -> PaperPosterior:
         return self if level == self.level else replace(self, level=level)
 
     @property

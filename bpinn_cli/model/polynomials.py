@@ -46,13 +46,13 @@ class Polynomials:
         self.exponents = torch.tensor(_exponents(len(self.axes), degree), dtype=torch.long)
 
     @classmethod
-    def around(cls, points: Tensor, degree: int) -> "Polynomials":
+    def around(cls, points: Tensor, degree: int) -> Polynomials:
         return cls(*points.aminmax(dim=0), degree)
 
     def __len__(self) -> int:
         return len(self.exponents)
 
-    def along(self, axes: list[int], degree: int) -> "Polynomials":
+    def along(self, axes: list[int], degree: int) -> Polynomials:
         """Those in some of the axes alone, up to another degree."""
         high = self.low.clone()
         high[axes] = self.high[axes]

@@ -31,7 +31,7 @@ class Rows:
     rest: float = 0.0
 
     @classmethod
-    def of(cls, term: Term, coordinates: tuple[str, ...]) -> "Rows":
+    def of(cls, term: Term, coordinates: tuple[str, ...]) -> Rows:
         """For a term that is affine in its jets and does not mix its points."""
         zero = torch.zeros_like(term.target)
         tangent = term.tangent({jet.symbol.name: zero for jet in term.operator.jets})
@@ -42,7 +42,7 @@ class Rows:
         return cls(term.points, coefficients, term.target - term.weigh(tangent.value))
 
     @staticmethod
-    def join(parts: list["Rows"]) -> "Rows":
+    def join(parts: list[Rows]) -> Rows:
         orders = sorted({order for part in parts for order in part.coefficients})
         return Rows(
             torch.cat([part.points for part in parts]),
@@ -55,7 +55,7 @@ class Rows:
         return len(self.points)
 
     @cached_property
-    def blocks(self) -> list["Rows"]:
+    def blocks(self) -> list[Rows]:
         """Pieces whose features fit in a processor's cache. The first keeps the rest."""
         return [
             Rows(
@@ -67,7 +67,7 @@ class Rows:
             for part in pieces(len(self), BLOCK_ROWS)
         ]
 
-    def merged(self, cells: Cells) -> "Rows":
+    def merged(self, cells: Cells) -> Rows:
         """One row, at the centroid, for each cell. Exact for repeated points."""
         roots = cells.counts.sqrt()
         target = cells.sum(self.target) / roots

@@ -66,7 +66,7 @@ class System:
         ]
 
     @classmethod
-    def of(cls, posterior: GaussianPosterior, model: Model) -> "System":
+    def of(cls, posterior: GaussianPosterior, model: Model) -> System:
         physics = relation_terms(posterior.problem, model.rules, model.strengths, posterior.device)
         return cls(posterior, model, physics, posterior.measured(model))
 
@@ -84,7 +84,7 @@ class System:
         jets = [Jet(name) for name in self.posterior.problem.fields]
         return Basis(self.model, self.posterior.probes, jets)
 
-    def with_fields(self, fields: Iterable[FieldModel]) -> "System":
+    def with_fields(self, fields: Iterable[FieldModel]) -> System:
         model = replace(self.model, fields=tuple(fields))
         return System(self.posterior, model, self.physics, self.data)
 

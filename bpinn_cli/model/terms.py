@@ -15,9 +15,9 @@ from bpinn_cli.problem.calculus import Jet, jets_in
 from bpinn_cli.problem.formula import Formula
 from bpinn_cli.problem.schema import Observation, Problem, Relation, geometry
 
-Values = Mapping[str, Tensor]
+type Values = Mapping[str, Tensor]
 """Tensors by symbol name: jets as (B, N), and parameters as (B, 1)."""
-Rule = tuple[Tensor, Tensor]
+type Rule = tuple[Tensor, Tensor]
 """Points, and weights that sum to one."""
 
 
@@ -91,7 +91,7 @@ class Term:
                 slopes[:, index] = scale * tangent.by_parameter[name]
         return self.weigh(slopes)
 
-    def scaled(self, factor: float) -> "Term":
+    def scaled(self, factor: float) -> Term:
         return replace(
             self,
             weights=self.weights * factor,
@@ -99,14 +99,14 @@ class Term:
             rest=self.rest * factor**2,
         )
 
-    def subset(self, rows: Tensor | slice) -> "Term":
+    def subset(self, rows: Tensor | slice) -> Term:
         """Some of the points of a term that does not mix them."""
         geometry = {name: values[rows] for name, values in self.geometry.items()}
         return Term(
             self.operator, self.points[rows], geometry, self.weights[rows], self.target[rows]
         )
 
-    def to(self, device: str, dtype: torch.dtype = torch.float64) -> "Term":
+    def to(self, device: str, dtype: torch.dtype = torch.float64) -> Term:
         return replace(
             self,
             points=self.points.to(device, dtype),

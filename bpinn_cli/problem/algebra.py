@@ -2,14 +2,13 @@
 
 import ast
 import math
-from typing import TypeAlias
 
 import sympy
 from sympy import Expr, ImmutableMatrix
 
 from bpinn_cli.errors import InputError
 
-Value: TypeAlias = Expr | ImmutableMatrix
+type Value = Expr | ImmutableMatrix
 
 MAX_EXPONENT = 1_000
 MAX_ENTRIES = 256
@@ -22,7 +21,7 @@ def as_number(value: Value) -> float:
         raise InputError(f"a constant is needed here, but this depends on '{names[0]}'.")
     try:
         number = float(value)
-    except (TypeError, OverflowError):
+    except TypeError, OverflowError:
         number = math.nan
     if not math.isfinite(number):
         raise InputError("a number here is infinite, complex or undefined, or is out of range.")

@@ -16,7 +16,7 @@ from bpinn_cli.errors import InputError
 from bpinn_cli.problem.functions import sign, step
 
 TIME = "t"
-Order = tuple[int, ...]
+type Order = tuple[int, ...]
 
 
 class Jet(NamedTuple):

@@ -29,7 +29,7 @@ class Entry:
     path: str = ""
 
     @classmethod
-    def parse(cls, text: str, origin: str) -> "Entry":
+    def parse(cls, text: str, origin: str) -> Entry:
         try:
             # Text copied from a web page has no-break spaces, which YAML takes for letters.
             node = yaml.compose(text.replace("\u00a0", " "), Loader=yaml.SafeLoader)
@@ -37,7 +37,7 @@ class Entry:
             raise InputError(f"{origin}, {_explain(error, text)}") from None
         except RecursionError:
             raise InputError(f"{origin} is nested too deeply.") from None
-        except (yaml.YAMLError, ValueError, OverflowError):
+        except yaml.YAMLError, ValueError, OverflowError:
             raise InputError(f"{origin}: not YAML text. Save it as UTF-8.") from None
         if node is None:
             raise InputError(f"{origin} is empty.")
@@ -87,7 +87,7 @@ class Entry:
 
     def mapping(
         self, allowed: Collection[str] | None = None, required: Collection[str] = ()
-    ) -> dict[str, "Entry"]:
+    ) -> dict[str, Entry]:
         if not (self.is_mapping or self._is_empty):
             keys = f", with the names {', '.join(allowed)}" if allowed else ""
             raise self.error(f"expected lines of the form 'name: value'{keys}.")
@@ -105,7 +105,7 @@ class Entry:
                 raise self.error(f"'{name}' is missing.")
         return entries
 
-    def items(self) -> list["Entry"]:
+    def items(self) -> list[Entry]:
         """The entries of a list. A single entry may stand without its dash or brackets."""
         if not self.is_list:
             return [] if self._is_empty else [self]

@@ -31,11 +31,11 @@ class Domain:
         return torch.tensor(self.upper, dtype=torch.float64) - self.centre
 
     @property
-    def interior(self) -> "Region":
+    def interior(self) -> Region:
         return Region(self)
 
     @property
-    def boundary(self) -> tuple["Region", ...]:
+    def boundary(self) -> tuple[Region, ...]:
         """The faces. Those of time count only when there is no other coordinate."""
         axes = [i for i, name in enumerate(self.coordinates) if name != TIME] or [0]
         faces = [

@@ -10,7 +10,7 @@ import torch
 from sympy import Expr
 from torch import Tensor
 
-Operand = Tensor | float
+type Operand = Tensor | float
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "Add": lambda *terms: reduce(operator.add, terms),

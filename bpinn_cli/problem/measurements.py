@@ -23,7 +23,7 @@ def read_points(path: Path, domain: Domain) -> Tensor:
     return _points(path, table, domain, np.ones(len(table.lines), dtype=bool))
 
 
-def check_points(frame: "pd.DataFrame", domain: Domain) -> Tensor:
+def check_points(frame: pd.DataFrame, domain: Domain) -> Tensor:
     """The same for points that are already in memory. Their "lines" count from one."""
     for name in domain.coordinates:
         if name not in frame:

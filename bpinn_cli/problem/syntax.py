@@ -42,9 +42,9 @@ def syntax_tree(text: str) -> ast.expr:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(_NAME.sub(_PREFIX, text.replace("^", "**")), mode="eval").body
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise InputError(TOO_LONG) from None
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         usual = "Check its brackets, write products with *, as in 2*x, and leave out units."
         advice = next((tip for form, tip in _ADVICE.items() if re.search(form, text)), usual)
         raise InputError(f"cannot read '{text[:80]}'. {advice}") from None

@@ -56,7 +56,7 @@ class Picture:
     png: bytes
 
     @classmethod
-    def of(cls, figure: Figure, name: str, title: str, note: str = "") -> "Picture":
+    def of(cls, figure: Figure, name: str, title: str, note: str = "") -> Picture:
         image = io.BytesIO()
         figure.savefig(image, format="png", dpi=DOTS_PER_INCH, pil_kwargs={"compress_level": 2})
         return cls(name, title, note, image.getvalue())

@@ -52,7 +52,7 @@ def _prior_attributes(prior: Prior) -> dict[str, Any]:
     return {"prior": prior.text, "prior_at": at.numpy(), "prior_density": density.numpy()}
 
 
-def inference_data(assessment: "Assessment", draws: Draws) -> xarray.DataTree:
+def inference_data(assessment: Assessment, draws: Draws) -> xarray.DataTree:
     """`residuals` has the measurements' standardised residuals, laid out like `observed_data`."""
     problem = assessment.predictor.problem
     coordinates, (chains, length) = problem.domain.coordinates, draws.standard.shape[:2]

@@ -14,7 +14,7 @@ class Curve:
     errors: np.ndarray
 
     @classmethod
-    def of(cls, sizes: Sequence[float], errors: Sequence[float | None]) -> "Curve":
+    def of(cls, sizes: Sequence[float], errors: Sequence[float | None]) -> Curve:
         values = np.array(errors, dtype=float)
         return cls(np.array(sizes, dtype=float)[values > 0], values[values > 0])
 

@@ -27,7 +27,7 @@ class Result:
     summary: dict[str, Any]
 
     @classmethod
-    def load(cls, folder: str | Path) -> "Result":
+    def load(cls, folder: str | Path) -> Result:
         return cls(Path(folder), RunFolder(Path(folder)).summary())
 
     @property

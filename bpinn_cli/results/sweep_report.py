@@ -14,7 +14,7 @@ ERRORS = ("rmse", "l2_error", "pinn_loss")
 SHOWN = (*ERRORS, "w2", "tvd", "chi2")
 WITHIN_A_CURVE = ("n", "seed", "data_seed")
 MOST_NAMED = 14
-Curves = dict[str, dict[str, Curve]]
+type Curves = dict[str, dict[str, Curve]]
 """By metric, and then by what the jobs of a curve share."""
 
 

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from bpinn_cli.results.folder import write_text
 from bpinn_cli.results.text import for_latex, for_markdown, for_spreadsheet, printable
 
-Row = Mapping[str, Any]
+type Row = Mapping[str, Any]
 ROWS_AT_ONCE = 20_000
 MODELS = {
     "paper": "the paper's posterior, not a calibrated interval",
@@ -28,7 +28,7 @@ class Precise(float):
     digits = 3
 
     @classmethod
-    def of(cls, value: float | None, sd: float | None) -> "Precise":
+    def of(cls, value: float | None, sd: float | None) -> Precise:
         number = cls(math.nan if value is None else value)
         if value and sd and math.isfinite(value / sd):
             number.digits = min(3 + max(0, int(math.log10(abs(value / sd)))), 12)

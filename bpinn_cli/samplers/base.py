@@ -1,7 +1,7 @@
 """What every sampler provides. A state is all that a resume needs."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ class Draws:
         return self.standard.shape[1]
 
     @staticmethod
-    def join(parts: list["Draws"], dim: int) -> "Draws":
+    def join(parts: list[Draws], dim: int) -> Draws:
         """Side by side as chains (dim 0), or one after another (dim 1)."""
 
         def joined(tables: list[dict[str, Tensor]]) -> dict[str, Tensor]:
@@ -71,7 +71,7 @@ class Outcome:
     local_sd: Tensor | None = None
     """Each unknown's sd by the curvature at the mode, which shows a ridge that chains may not."""
 
-    def on_cpu(self) -> "Outcome":
+    def on_cpu(self) -> Outcome:
         draws = self.draws
         tables = (draws.probes, draws.watched, draws.stats)
         moved = ({name: values.cpu() for name, values in table.items()} for table in tables)
@@ -85,13 +85,10 @@ class Outcome:
         return replace(self, draws=draws, fields=fields, standard=self.standard.cpu())
 
 
-S = TypeVar("S", bound=State)
-
-
-class Sampler(Protocol[S]):
+class Sampler[S: State](Protocol):
     def start(self) -> S: ...
 
-    def advance(self, state: S, random: "Random") -> S:
+    def advance(self, state: S, random: Random) -> S:
         """Do a second or so of work. The result depends on the two arguments alone."""
 
     def conclude(self, state: S) -> Outcome: ...
@@ -106,14 +103,14 @@ class Budget:
     most: int
 
     @classmethod
-    def of(cls, settings: Settings, most: int) -> "Budget":
+    def of(cls, settings: Settings, most: int) -> Budget:
         """`most` is the sampler's own limit, which the user's replaces."""
         return cls(settings.chains, settings.draws, settings.sampler.max_draws or most)
 
     def block(self, state: State, usual: int) -> int:
         return min(usual, (self.draws or self.most) - (state.draws.length if state.draws else 0))
 
-    def extend(self, state: S, block: Draws) -> S:
+    def extend[S: State](self, state: S, block: Draws) -> S:
         draws = Draws.join([state.draws, block], 1) if state.draws else block
         return replace(state, draws=draws, exhausted=draws.length >= (self.draws or self.most))
 
@@ -125,7 +122,7 @@ class Random:
         self.key, self.device = key, device
         self.numpy = np.random.default_rng(np.random.SeedSequence(key[0], spawn_key=key[1:]))
 
-    def branch(self, index: int) -> "Random":
+    def branch(self, index: int) -> Random:
         return Random(*self.key, index, device=self.device)
 
     def tensor(self, values: np.ndarray) -> Tensor:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from bpinn_cli.samplers.base import Draws, Random, S, Sampler
+from bpinn_cli.samplers.base import Draws, Random, Sampler, State
 
 
-def sample(
+def sample[S: State](
     sampler: Sampler[S],
     state: S,
     random: Random,

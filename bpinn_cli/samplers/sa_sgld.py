@@ -25,7 +25,7 @@ from bpinn_cli.model.terms import Term
 from bpinn_cli.samplers.base import Budget, Draws, Outcome, Random, State, spread
 from bpinn_cli.samplers.paper_draws import paper_draws, paper_outcome
 from bpinn_cli.settings import Sampling
-from bpinn_cli.workers import apart
+from bpinn_cli.workers import map_in_processes
 
 BLOCK = 10
 """Draws between checkpoints."""
@@ -150,7 +150,7 @@ class SgldSampler:
     def advance(self, state: SgldState, random: Random) -> SgldState:
         chains = range(self.budget.chains)
         if not state.particles:
-            particles = apart(lambda chain: self._fit(random.branch(chain)), chains)
+            particles = map_in_processes(lambda chain: self._fit(random.branch(chain)), chains)
             return replace(state, stage="burning in", particles=particles)
         burning = self.options.burn_in - state.burnt
         count = 1 if burning else self.budget.block(state, BLOCK)
@@ -164,7 +164,7 @@ class SgldSampler:
                 path.append(particle)
             return path
 
-        paths = apart(run, chains)
+        paths = map_in_processes(run, chains)
         state = replace(state, particles=[path[-1] for path in paths])
         if burning:
             return replace(state, burnt=state.burnt + stride)

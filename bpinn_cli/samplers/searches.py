@@ -7,10 +7,9 @@ log evidence of what each has found. One that is behind another searches again.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
 
 from bpinn_cli.samplers.base import Random
-from bpinn_cli.workers import apart
+from bpinn_cli.workers import map_in_processes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,11 +23,8 @@ class Searched(ABC):
     def score(self) -> float: ...
 
 
-F = TypeVar("F", bound=Searched)
-
-
 @dataclass(frozen=True)
-class Standings(Generic[F]):
+class Standings[F: Searched]:
     """A chain lags when it is `lag` nats behind the best, and is lost at `gulf` nats."""
 
     finds: Sequence[F]
@@ -72,7 +68,7 @@ class Standings(Generic[F]):
     ) -> list[F]:
         """The finds after these chains have searched. A chain on its own searches twice at once."""
         jobs = chains * 2 if len(chains) == 1 < len(self.finds) else chains
-        found = apart(
+        found = map_in_processes(
             lambda job: search(self.finds[job[1]], random.branch(job[0])), enumerate(jobs)
         )
         finds = list(self.finds)

@@ -45,7 +45,7 @@ class Chain:
 
     def run(
         self, posterior: AdaptivePosterior, sweeps: int, random: Random, tune: bool = False
-    ) -> tuple["Chain", Networks]:
+    ) -> tuple[Chain, Networks]:
         """The chain after some sweeps, and its draws. Only warm-up may `tune` the step."""
         schedule, network, step = self.schedule, self.network, self.step
         jumps = schedule.rounds * schedule.jumps

@@ -44,7 +44,7 @@ class Basin:
     pull: Tensor
 
     @classmethod
-    def around(cls, fitter: Fitter, mode: Ridges) -> "Basin | None":
+    def around(cls, fitter: Fitter, mode: Ridges) -> Basin | None:
         """Laplace's approximation at one network, unless it is empty or degenerate."""
         mode = mode.compact()
         if not (mode.sizes.all() and mode.scores.isfinite().all()):

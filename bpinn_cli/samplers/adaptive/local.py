@@ -110,7 +110,7 @@ def walk(networks: Networks, scale: float, random: Random) -> Proposal:
     return Proposal(proposed, weights.new_zeros(count))
 
 
-Move = Callable[[Networks, float, Random], Proposal]
+type Move = Callable[[Networks, float, Random], Proposal]
 MOVES: tuple[Move, ...] = (birth_or_death, walk, switch, birth_or_death, walk, replacement)
 
 

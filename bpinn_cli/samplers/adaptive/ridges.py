@@ -45,7 +45,7 @@ class Ridges:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Ridges":
+    def __getitem__(self, rows: Tensor | slice) -> Ridges:
         return Ridges(self.directions[rows], self.coefficients[rows], self.scores[rows])
 
     @property
@@ -56,12 +56,12 @@ class Ridges:
     def sizes(self) -> Tensor:
         return self.live[:, 1:].sum(1)
 
-    def padded(self, slots: int) -> "Ridges":
+    def padded(self, slots: int) -> Ridges:
         extra = slots - self.coefficients.shape[1]
         directions = pad(self.directions, (0, 0, 0, extra))
         return Ridges(directions, pad(self.coefficients, (0, extra)), self.scores)
 
-    def compact(self) -> "Ridges":
+    def compact(self) -> Ridges:
         """With unit directions, and without slots that all leave empty."""
         live = self.live
         rank = (~live).long()
@@ -71,7 +71,7 @@ class Ridges:
         return Ridges(directions, (self.coefficients * live).gather(1, order), self.scores)
 
     @staticmethod
-    def join(parts: list["Ridges"]) -> "Ridges":
+    def join(parts: list[Ridges]) -> Ridges:
         slots = max(part.coefficients.shape[1] for part in parts)
         padded = [part.padded(slots) for part in parts]
         return Ridges(*(torch.cat([getattr(p, f.name) for p in padded]) for f in fields(Ridges)))
@@ -89,7 +89,7 @@ class Slab:
     pull: Tensor
 
     @classmethod
-    def at(cls, prior: AdaptivePrior, directions: Tensor, coefficients: Tensor) -> "Slab":
+    def at(cls, prior: AdaptivePrior, directions: Tensor, coefficients: Tensor) -> Slab:
         sizes = coefficients.abs().clamp(min=1e-6)
         exponents = torch.full_like(sizes[0], 0.25)
         exponents[0] = 1.0
@@ -120,7 +120,7 @@ class Linearisation:
     ridge: Tensor
     pull: Tensor
 
-    def where(self, keep: Tensor, other: "Linearisation") -> "Linearisation":
+    def where(self, keep: Tensor, other: Linearisation) -> Linearisation:
         pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
         return Linearisation(*(a.where(keep.view(-1, *[1] * (a.dim() - 1)), b) for a, b in pairs))
 

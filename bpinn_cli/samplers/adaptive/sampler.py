@@ -31,7 +31,7 @@ from bpinn_cli.samplers.adaptive.warm_up import chain_from, empty_chain, sweeps_
 from bpinn_cli.samplers.base import TOLERATED_SHIFT, Budget, Draws, Outcome, Random, State, spread
 from bpinn_cli.samplers.searches import Searched, Standings
 from bpinn_cli.settings import Settings
-from bpinn_cli.workers import apart, each
+from bpinn_cli.workers import map_in_processes, map_in_threads
 
 LEAST_SEARCHES = 2
 WARM_UP_SWEEPS = 24
@@ -118,7 +118,7 @@ class AdaptiveSampler:
         if not state.warm_up:
             return self._sample(state, state.chains, sweeps, random)
         sweeps = min(sweeps, state.warm_up)
-        chains = apart(
+        chains = map_in_processes(
             lambda item: item[1].run(posterior, sweeps, random.branch(item[0]), tune=True)[0],
             enumerate(state.chains),
         )
@@ -135,7 +135,9 @@ class AdaptiveSampler:
             return chain_from(self.posterior(), fitter, finalists, random.branch(index))
 
         if not (chains := standings.searching(LEAST_SEARCHES, self.settings.sampler.searches)):
-            return replace(state, stage="warming up", chains=apart(begin, range(len(state.finds))))
+            return replace(
+                state, stage="warming up", chains=map_in_processes(begin, range(len(state.finds)))
+            )
         finds = standings.searched(
             chains, lambda old, stream: Finds(search.run(old.finalists, stream)), random
         )
@@ -153,7 +155,9 @@ class AdaptiveSampler:
             chain, networks = chain.run(posterior, -(-count // chain.schedule.draws), stream)
             return chain, networks[-count:], self._record(networks[-count:], stream)
 
-        moved, networks, blocks = map(list, zip(*apart(run, range(len(chains))), strict=True))
+        moved, networks, blocks = map(
+            list, zip(*map_in_processes(run, range(len(chains))), strict=True)
+        )
         if state.networks:
             networks = [
                 Networks.join([*pair]) for pair in zip(state.networks, networks, strict=True)
@@ -184,7 +188,7 @@ class AdaptiveSampler:
             # A copy, so that the tables which it caches are freed at once.
             return replace(posterior, blocks=[replace(rows)]).potential(workspace, some)
 
-        exact = sum(each(raw, (block for rows in self.measured for block in rows.blocks)))
+        exact = sum(map_in_threads(raw, (block for rows in self.measured for block in rows.blocks)))
         return float((exact - posterior.potential(workspace, some)).std())
 
     def _record(self, networks: Networks, random: Random) -> Draws:

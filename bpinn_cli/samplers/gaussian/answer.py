@@ -23,7 +23,7 @@ class Answer:
         sd: Tensor = self.root.norm(dim=1)
         return sd
 
-    def shift(self, other: "Answer", on_fields: float = 1.0) -> float:
+    def shift(self, other: Answer, on_fields: float = 1.0) -> float:
         """How far the ends of one-sd intervals differ, in sd.
 
         This is the most over the unknown numbers and over the fields, where a field counts by the

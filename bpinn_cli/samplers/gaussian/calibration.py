@@ -38,7 +38,7 @@ class Fit:
     shift: float = math.inf
 
     @classmethod
-    def of(cls, point: Linearisation, stiffness: float) -> "Fit":
+    def of(cls, point: Linearisation, stiffness: float) -> Fit:
         model = with_noise(point)
         return cls(model, point.answer, stiffness, point.log_evidence, point.strain)
 
@@ -78,7 +78,7 @@ class Calibration:
             return squares / len(observation.data.values) > most
 
         terms = posterior.measured(model)
-        return all(map(is_unexplained, posterior.problem.observations, terms))
+        return all(map(is_unexplained, posterior.problem.observations, terms, strict=False))
 
     def _sensitivity(self, model: Model, relation: Relation, rule: Rule) -> float:
         """A relation's mean square change when each field changes smoothly by its own scale."""

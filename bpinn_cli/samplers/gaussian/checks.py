@@ -14,7 +14,7 @@ from bpinn_cli.model.system import System
 from bpinn_cli.model.terms import Term
 from bpinn_cli.samplers.gaussian.calibration import Fit
 from bpinn_cli.samplers.gaussian.conditional import Conditional
-from bpinn_cli.workers import each, pieces
+from bpinn_cli.workers import map_in_threads, pieces
 
 
 def _sd(changes: Tensor) -> float:
@@ -36,7 +36,7 @@ def shift_with_finer_model(
         quiet = 0 * own.model.free[None]
         return torch.cat([conditional.draw(z[None], quiet)[1] for z in standard])
 
-    coarse, fine = each(log_density, [fit, finer])
+    coarse, fine = map_in_threads(log_density, [fit, finer])
     return _sd(coarse - fine)
 
 
@@ -57,6 +57,6 @@ def shift_with_raw_data(system: System, standard: Tensor, free: Tensor) -> float
 
         if len(packed.points) < len(raw.points):
             parts = map(raw.subset, pieces(len(raw.points), 250_000 // system.size))
-            exact = torch.stack(each(squares, parts)).sum(0)
+            exact = torch.stack(map_in_threads(squares, parts)).sum(0)
             total += (exact - squares(packed)) / sigma[:, 0] ** 2 / 2
     return _sd(total)

@@ -49,12 +49,12 @@ class Path:
         return self.standard, self.free, self.probes, self.accepted, self.failed
 
     @staticmethod
-    def join(paths: list["Path"]) -> "Path":
+    def join(paths: list[Path]) -> Path:
         hidden = map(torch.cat, zip(*(path.hidden for path in paths), strict=True))
         moves = map(torch.cat, zip(*(path._moves for path in paths), strict=True))
         return Path(list(hidden), *moves)
 
-    def thinned(self, cycles: int) -> "Path":
+    def thinned(self, cycles: int) -> Path:
         rows = spread(len(self.free), cycles)
         return Path([own[rows] for own in self.hidden], *(part[rows] for part in self._moves))
 

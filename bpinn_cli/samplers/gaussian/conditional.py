@@ -13,9 +13,9 @@ from bpinn_cli.model.system import System
 from bpinn_cli.model.triangles import log_determinant, solve, triangle
 from bpinn_cli.samplers.gaussian.calibration import Fit
 from bpinn_cli.samplers.gaussian.mode import Linearisation
-from bpinn_cli.workers import each, pieces
+from bpinn_cli.workers import map_in_threads, pieces
 
-Solver = Callable[[Tensor], Tensor]
+type Solver = Callable[[Tensor], Tensor]
 
 NEAR = 0.03
 """A step that changes the fields by less than this, in their own scales, ends the approach."""
@@ -62,7 +62,7 @@ class Conditional:
         # With no unknown number, one factorisation of a linear problem serves every draw.
         is_shared = system.posterior.is_linear and not standard.shape[1]
         batch = len(noise) if is_shared else IN_CACHE // (system.size * system.height)
-        parts = each(some, pieces(len(noise), batch))
+        parts = map_in_threads(some, pieces(len(noise), batch))
         free, log_density = (torch.cat(part) for part in zip(*parts, strict=True))
         return free, log_density.nan_to_num(-math.inf, -math.inf, -math.inf)
 
@@ -90,7 +90,7 @@ class Conditional:
         basis: Tensor = torch.linalg.qr(physics[:, : system.state_size].mT).Q
         return physics @ basis @ basis.mT
 
-    def _approach(self, standard: Tensor, numbers: Numbers) -> "_Frame":
+    def _approach(self, standard: Tensor, numbers: Numbers) -> _Frame:
         """Gauss-Newton steps towards the mode. Any point near it will do."""
         system, size = self.system, self.system.size
         free = self.predicted(standard)
@@ -109,7 +109,7 @@ class Conditional:
         )
 
     def _chord(
-        self, frame: "_Frame", numbers: Numbers, free: Tensor, noise: Tensor, newton: Solver
+        self, frame: _Frame, numbers: Numbers, free: Tensor, noise: Tensor, newton: Solver
     ) -> Tensor:
         """Newton's method for Q'r(c) = noise, with a Jacobian that is not renewed."""
         for _ in range(CHORD_STEPS):

@@ -9,7 +9,7 @@ from bpinn_cli.model.system import System
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.gaussian.calibration import Calibration, Fit
 from bpinn_cli.samplers.gaussian.mode import find_mode
-from bpinn_cli.workers import each
+from bpinn_cli.workers import map_in_threads
 
 NEGLIGIBLE = 8.0
 """An optimum this many nats below the best has no weight worth sampling."""
@@ -34,7 +34,7 @@ def optima(calibration: Calibration, fit: Fit, starts: int, random: Random) -> l
         return Fit.of(point, fit.stiffness) if is_new else None
 
     found = [fit]
-    others = (other for other in each(descend, guesses) if other)
+    others = (other for other in map_in_threads(descend, guesses) if other)
     for other in sorted(others, key=lambda other: -other.log_evidence):
         if all(_is_apart(known, other.model.standard) for known in found):
             found.append(replace(other, shift=fit.shift))

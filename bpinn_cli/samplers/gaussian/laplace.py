@@ -12,7 +12,7 @@ from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.gaussian.calibration import Fit
 from bpinn_cli.samplers.gaussian.conditional import Conditional
 from bpinn_cli.samplers.gaussian.mode import Regression
-from bpinn_cli.workers import each, pieces
+from bpinn_cli.workers import map_in_threads, pieces
 
 REACH = 2.0
 """The exact density is taken this many sd out, where an interval ends."""
@@ -68,7 +68,11 @@ def approximate(system: System, fit: Fit, is_thorough: bool, random: Random) -> 
 
     def at(points: Tensor) -> list[tuple[Tensor, Tensor]]:
         at_once = MOST_ENTRIES // (system.size * system.height)
-        return [own for part in pieces(len(points), at_once) for own in each(exact, points[part])]
+        return [
+            own
+            for part in pieces(len(points), at_once)
+            for own in map_in_threads(exact, points[part])
+        ]
 
     def in_probe_sd(steps: Tensor) -> Tensor:
         return answer.in_probe_sd(system.probe_changes(steps).square().mean(0).sqrt())

@@ -11,7 +11,7 @@ from bpinn_cli.model.gaussian import GaussianPosterior, Model
 from bpinn_cli.model.system import System
 from bpinn_cli.model.terms import Term, observation_term
 from bpinn_cli.problem.schema import Observation
-from bpinn_cli.workers import each, pieces
+from bpinn_cli.workers import map_in_threads, pieces
 
 CELLS = 4096
 """The tangent model holds a dense matrix, so an observation with many more rows is averaged."""
@@ -25,7 +25,7 @@ def with_cells(posterior: GaussianPosterior, model: Model) -> Model:
         def fit(term: Term) -> Tensor:
             return term.value(model.values(term.points, term.operator.jets) | parameters)[0]
 
-        fitted = torch.cat(each(fit, map(raw.subset, pieces(len(raw.points), 4096))))
+        fitted = torch.cat(map_in_threads(fit, map(raw.subset, pieces(len(raw.points), 4096))))
         # A network that is not trained yet may lie outside a logarithm's domain.
         fitted = fitted.nan_to_num(0.0, 0.0, 0.0)
         return averaged(raw.points.cpu(), fitted.cpu(), (raw.target - fitted).cpu(), CELLS)

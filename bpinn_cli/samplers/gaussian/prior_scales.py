@@ -9,7 +9,7 @@ from bpinn_cli.model.gaussian_prior import FieldModel
 from bpinn_cli.model.system import System
 from bpinn_cli.samplers.gaussian.mode import Linearisation
 from bpinn_cli.settings import WeightPrior
-from bpinn_cli.workers import each
+from bpinn_cli.workers import map_in_threads
 
 LARGEST_AMPLITUDE = 1e4
 SCALE_STEP = 2**0.5
@@ -66,14 +66,18 @@ class PriorScales:
         if survey:
             octaves = range(1, 1 + 7 // max(len(field.input_scale) for field in model.fields))
             fields = tuple(replace(f, amplitude=min(f.amplitude, 3.0)) for f in model.fields)
-            points = each(trial, [_stretched(fields, groups[0], 2**octave) for octave in octaves])
+            points = map_in_threads(
+                trial, [_stretched(fields, groups[0], 2**octave) for octave in octaves]
+            )
             best = max([best, *points], key=lambda point: point.log_evidence)
         for group in groups:
             factors = [
                 SCALE_STEP**power for power in ((-1, 1, -2, 2) if len(group) > 1 else (-1, 1))
             ]
             for _ in range(12):
-                points = each(trial, [_stretched(best.fields, group, by) for by in factors])
+                points = map_in_threads(
+                    trial, [_stretched(best.fields, group, by) for by in factors]
+                )
                 winner = max(range(len(points)), key=lambda k: points[k].log_evidence)
                 if not points[winner].log_evidence > best.log_evidence + 0.3:
                     break

@@ -31,7 +31,7 @@ class Bend:
     shape: Tensor
 
     @classmethod
-    def straight(cls, mean: Tensor, root: Tensor, parameters: int) -> "Bend":
+    def straight(cls, mean: Tensor, root: Tensor, parameters: int) -> Bend:
         """A Gaussian in which the first `parameters` are independent of the rest."""
         axes, scales, _ = torch.linalg.svd(root[:parameters, :parameters])
         root = torch.block_diag(axes * scales, root[parameters:, parameters:])
@@ -62,7 +62,7 @@ class Bend:
         volume = spread.sum(1) + torch.linalg.slogdet(self.root).logabsdet
         return ((u - centre) / spread.exp()).square().sum(1), volume
 
-    def fitted(self, points: Tensor, log_target: Tensor, log_source: Tensor) -> "Bend":
+    def fitted(self, points: Tensor, log_target: Tensor, log_source: Tensor) -> Bend:
         """The Gaussian bend nearest the target in Hellinger distance, at points from a known law.
 
         Each point gives the target's value, which says far more than a draw's position would.
@@ -98,7 +98,9 @@ class Mixture:
     def draw(self, count: int, random: Random) -> Tensor:
         chosen, noise = random.choice(self.shares, count), self._law.draw(count, random)
         noise *= torch.where(random.uniform(count, 1) < DEFENCE, WIDER, 1.0)
-        return torch.stack([bend.forward(noise) for bend in self.bends])[chosen, np.arange(count)]
+        return torch.stack([bend.forward(noise) for bend in self.bends])[
+            chosen, torch.arange(count)
+        ]
 
     def _by_bend(self, points: Tensor) -> Tensor:
         law, inverses = self._law, [bend.inverse(points) for bend in self.bends]
@@ -110,7 +112,7 @@ class Mixture:
     def log_density(self, points: Tensor) -> Tensor:
         return self._by_bend(points).logsumexp(0)
 
-    def fitted(self, points: Tensor, log_target: Tensor, log_source: Tensor) -> "Mixture":
+    def fitted(self, points: Tensor, log_target: Tensor, log_source: Tensor) -> Mixture:
         """Each bend fitted to its own part of the target, and given that part's share."""
         parts = log_target + self._by_bend(points).log_softmax(0)
         shares = (parts - log_source).logsumexp(1).softmax(0)

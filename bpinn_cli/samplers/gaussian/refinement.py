@@ -30,7 +30,7 @@ class Pair:
     shift: float
 
     @classmethod
-    def of(cls, fit: Fit, finer: Fit) -> "Pair":
+    def of(cls, fit: Fit, finer: Fit) -> Pair:
         # Two models can agree because both fail to solve the equation in the same way.
         unsolved = math.sqrt(finer.unsolved) / 100
         return cls(fit, finer, max(fit.answer.shift(finer.answer), finer.shift, unsolved))
@@ -67,7 +67,7 @@ class Refinement:
             return f"learning features: stage {self.learner.stage + 1}"
         return f"refining: {self.random.model.width} features" if self.random else "fitting"
 
-    def offered(self, pair: Pair) -> "Refinement":
+    def offered(self, pair: Pair) -> Refinement:
         if pair.is_settled or self.best is None or pair.shift < self.best.shift:
             return replace(self, best=pair, is_done=pair.is_settled)
         return self

@@ -23,7 +23,7 @@ from bpinn_cli.samplers.gaussian.outcome import KEPT_DRAWS, KEPT_NETWORKS, outco
 from bpinn_cli.samplers.gaussian.proposal import Bend, Mixture, Tuning
 from bpinn_cli.samplers.gaussian.refinement import Refinement
 from bpinn_cli.samplers.gaussian.state import GaussianState
-from bpinn_cli.workers import apart, each, pieces
+from bpinn_cli.workers import map_in_processes, map_in_threads, pieces
 
 TUNING_ROUNDS = 8
 EFFICIENT = 0.72
@@ -136,7 +136,7 @@ class GaussianSampler:
             position = state.positions[chain] if state.positions else kernel.start(stream)
             return kernel.run(position, -(-draws // kernel.moves), not state.moves, stream)
 
-        positions, paths = zip(*apart(run, range(self.settings.chains)), strict=True)
+        positions, paths = zip(*map_in_processes(run, range(self.settings.chains)), strict=True)
         return list(positions), list(paths)
 
     def _tune(self, state: GaussianState, system: System, random: Random) -> GaussianState:
@@ -145,7 +145,9 @@ class GaussianSampler:
         conditional = Conditional(system, state.guides)
         count = min(32 * (1 + len(self.posterior.unknowns)), 8 * self._effort(system).block)
         points, noise = proposal.draw(count, random), random.normal(count, system.size)
-        parts = each(lambda part: conditional.draw(points[part], noise[part])[1], pieces(count, 32))
+        parts = map_in_threads(
+            lambda part: conditional.draw(points[part], noise[part])[1], pieces(count, 32)
+        )
         tuning = Tuning(
             [*before.tried, proposal],
             [*before.points, points],

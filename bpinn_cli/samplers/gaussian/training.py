@@ -8,7 +8,7 @@ from torch import Tensor
 from bpinn_cli.model.gaussian import GaussianPosterior, Model
 from bpinn_cli.model.system import System
 from bpinn_cli.model.terms import Term
-from bpinn_cli.workers import each, pieces
+from bpinn_cli.workers import map_in_threads, pieces
 
 ROWS_AT_ONCE = 512
 
@@ -26,7 +26,7 @@ class Trainer:
     count: int
 
     @classmethod
-    def of(cls, posterior: GaussianPosterior, model: Model, hold_parameters: bool) -> "Trainer":
+    def of(cls, posterior: GaussianPosterior, model: Model, hold_parameters: bool) -> Trainer:
         system, parts = System.of(posterior, model), []
         for index, term in enumerate(system.terms):
             source = index - len(system.physics) if index >= len(system.physics) else None
@@ -69,7 +69,7 @@ class Trainer:
             slopes[size:] = term.parameter_slopes(tangent, numbers.slopes)[0, : self.count]
             return term.weigh(tangent.value)[0] - term.target, slopes
 
-        return each(evaluate, self.parts)
+        return map_in_threads(evaluate, self.parts)
 
     def _standard(self, x: Tensor) -> Tensor:
         return torch.cat([x[len(self.model.free) :], self.model.standard[self.count :]])
@@ -113,7 +113,7 @@ def _gram(jacobian: Tensor) -> Tensor:
     def fill(rows: slice) -> None:
         gram[rows, : rows.stop] = jacobian[rows] @ jacobian[: rows.stop].T
 
-    each(fill, pieces(len(jacobian), 160)[::-1])
+    map_in_threads(fill, pieces(len(jacobian), 160)[::-1])
     return gram
 
 

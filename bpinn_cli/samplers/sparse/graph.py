@@ -13,9 +13,9 @@ from bpinn_cli.model.network import Network
 from bpinn_cli.model.nodal import NodalModel
 
 BIAS = -1
-Edge = tuple[int, int, int]
+type Edge = tuple[int, int, int]
 """(layer, target neuron, source), where the source is in the layer before or is the bias."""
-Graph = dict[Edge, float]
+type Graph = dict[Edge, float]
 
 
 def neurons(edges: Iterable[Edge], depth: int) -> list[list[int]]:

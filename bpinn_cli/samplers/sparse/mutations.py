@@ -172,7 +172,7 @@ class Mutator:
         ]
         if not thin:
             return
-        gone, folded = self.random.choice(thin), Graph()
+        gone, folded = self.random.choice(thin), dict[Edge, float]()
         for (layer, target, source), weight in graph.items():
             if layer == gone + 1 and source != BIAS:
                 for (before, neuron, origin), inner in graph.items():

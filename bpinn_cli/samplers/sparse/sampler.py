@@ -20,7 +20,7 @@ from bpinn_cli.samplers.sparse.chain import Chain
 from bpinn_cli.samplers.sparse.graph import Batch, Graph, graph_of, neurons, shape_of
 from bpinn_cli.samplers.sparse.jumps import Basin, Catalogue, describe
 from bpinn_cli.samplers.sparse.search import FINALISTS, distinct, polish, search
-from bpinn_cli.workers import apart
+from bpinn_cli.workers import map_in_processes
 
 BLOCK = 400
 LONGEST_SWEEP = 50
@@ -147,7 +147,7 @@ class SparseSampler:
             draws = paper_draws(posterior, workspace, weights, stream)
             return weights, replace(draws, stats=draws.stats | {"accepted": accepted[None]})
 
-        chains, blocks = zip(*apart(run, range(self.budget.chains)), strict=True)
+        chains, blocks = zip(*map_in_processes(run, range(self.budget.chains)), strict=True)
         weights = torch.stack(chains)
         if state.weights is not None:
             weights = torch.cat([state.weights, weights], 1)
@@ -157,7 +157,7 @@ class SparseSampler:
             can_refine = state.level < FINEST_LEVEL and not state.standings.lost
             if can_refine and not state.shift < TOLERATED_SHIFT / 2:
                 finer = self.at_level(state.level + 1)
-                finds = apart(lambda finds: self._rank(finer, finds), state.finds)
+                finds = map_in_processes(lambda finds: self._rank(finer, finds), state.finds)
                 return replace(state, stage="refining", level=state.level + 1, finds=finds)
         state = self.budget.extend(state, Draws.join(list(blocks), 0))
         # More draws cannot reconcile chains that ended their searches in different places.
