@@ -16,11 +16,11 @@ import torch
 from benchmarks.common import Row, built_in, inference, main, peer
 from bpinn_cli.analysis.diagnostics import Convergence
 from bpinn_cli.inference import Inference
-from bpinn_cli.model.fields import probe_points
-from bpinn_cli.model.system import System
-from bpinn_cli.problem.calculus import Jet
-from bpinn_cli.samplers.gaussian.sampler import GaussianSampler
-from bpinn_cli.samplers.gaussian.state import GaussianState
+from bpinn_cli.posteriors.network.sampler import GaussianSampler
+from bpinn_cli.posteriors.network.state import GaussianState
+from bpinn_cli.problem.language.calculus import Jet
+from bpinn_cli.solvers.base import probe_points
+from bpinn_cli.solvers.network.system import System
 
 
 def _mixing(name: str, seconds: float, theta: torch.Tensor, probes: torch.Tensor) -> Row:

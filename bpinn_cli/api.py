@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
 from bpinn_cli.errors import InputError, suggest
+from bpinn_cli.numerics.workers import cores
 from bpinn_cli.problem.reader import read_problem
 from bpinn_cli.results.result import Result
 from bpinn_cli.run import Job, run
 from bpinn_cli.settings import parse_settings
-from bpinn_cli.workers import cores
 
 __all__ = ["InputError", "Keys", "Result", "built_in", "fit"]
 

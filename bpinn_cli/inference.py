@@ -7,14 +7,15 @@ from typing import Any
 
 from bpinn_cli.analysis.assessment import Assessment, assess
 from bpinn_cli.analysis.diagnostics import diagnose
-from bpinn_cli.methods import build_sampler
+from bpinn_cli.methods import build_sampler, yardsticks
+from bpinn_cli.numerics.random import Random
+from bpinn_cli.numerics.workers import cores
 from bpinn_cli.problem.reader import ProblemFile
 from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.problem.simulate import Experiment, simulate
-from bpinn_cli.samplers.base import Draws, Outcome, Random, Sampler, State
+from bpinn_cli.samplers.base import Draws, Outcome, Sampler, State
 from bpinn_cli.samplers.driver import sample
 from bpinn_cli.settings import Settings
-from bpinn_cli.workers import cores
 
 
 @dataclass(frozen=True)
@@ -52,4 +53,5 @@ class Inference:
         random = Random(settings.seed, device=settings.device)
         state = sample(sampler, start or sampler.start(), random, self._is_enough, on_step)
         outcome = sampler.conclude(state).on_cpu()
-        return outcome, assess(self.problem, self.truth, settings, outcome)
+        measures = yardsticks(self.problem, self.truth, settings)
+        return outcome, assess(self.problem, self.truth, settings, measures, outcome)

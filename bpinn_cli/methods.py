@@ -4,22 +4,30 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from bpinn_cli.analysis.assessment import Yardsticks
+from bpinn_cli.analysis.distances import Law
+from bpinn_cli.analysis.prediction import Predictor
+from bpinn_cli.analysis.references import exact_posterior
 from bpinn_cli.errors import InputError
-from bpinn_cli.model.gaussian import GaussianPosterior
-from bpinn_cli.model.network import Network
-from bpinn_cli.model.paper import PaperPosterior, check_paper_problem
-from bpinn_cli.model.spike_slab import SpikeSlab
-from bpinn_cli.problem.schema import Problem
-from bpinn_cli.samplers.adaptive.sampler import AdaptiveSampler
+from bpinn_cli.numerics.network import Network
+from bpinn_cli.papers.common.scope import check_paper_problem
+from bpinn_cli.papers.common.spike_slab import SpikeSlab
+from bpinn_cli.papers.paper1.gaussian_weights import refine_published
+from bpinn_cli.papers.paper1.losses import limit_law
+from bpinn_cli.papers.paper1.posterior import PaperPosterior
+from bpinn_cli.papers.paper1.sa_sgld import SgldSampler
+from bpinn_cli.papers.paper1.sampler import SparseSampler
+from bpinn_cli.papers.paper2.losses import pinn_metrics
+from bpinn_cli.papers.paper2.sampler import AdaptiveSampler
+from bpinn_cli.posteriors.network.sampler import GaussianSampler
+from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.samplers.base import Budget, Sampler
-from bpinn_cli.samplers.gaussian.calibration import Calibration
-from bpinn_cli.samplers.gaussian.published import refine_published
-from bpinn_cli.samplers.gaussian.refinement import refine
-from bpinn_cli.samplers.gaussian.sampler import GaussianSampler
-from bpinn_cli.samplers.sa_sgld import SgldSampler
-from bpinn_cli.samplers.sparse.sampler import SparseSampler
 from bpinn_cli.settings import Settings
+from bpinn_cli.solvers.network.calibration import Calibration
+from bpinn_cli.solvers.network.model import GaussianPosterior
+from bpinn_cli.solvers.network.refinement import refine
 
 
 def build_sampler(problem: Problem, settings: Settings) -> Sampler[Any]:
@@ -33,6 +41,22 @@ def build_sampler(problem: Problem, settings: Settings) -> Sampler[Any]:
         calibration = Calibration(GaussianPosterior(problem, settings.device), settings)
         return GaussianSampler(calibration, partial(refine, calibration))
     return _paper_1(problem, settings)
+
+
+def yardsticks(problem: Problem, truth: Truth, settings: Settings) -> Yardsticks:
+    def reference(near: Tensor) -> Law | None:
+        if settings.model == "paper":
+            weights = [
+                settings.physics.strength(problem.size, r.is_condition) for r in problem.relations
+            ]
+            return limit_law(problem, truth, weights)
+        return exact_posterior(problem, truth, near)
+
+    def losses(predictor: Predictor) -> dict[str, float]:
+        is_regression = not (problem.parameters or problem.relations)
+        return pinn_metrics(problem, truth, settings, predictor) if is_regression else {}
+
+    return Yardsticks(reference, losses)
 
 
 def _paper_1(problem: Problem, settings: Settings) -> Sampler[Any]:

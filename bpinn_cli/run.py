@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bpinn_cli.inference import Inference
+from bpinn_cli.numerics.workers import cores
 from bpinn_cli.problem.reader import ProblemFile
 from bpinn_cli.results.checkpoint import load_checkpoint, save_checkpoint
 from bpinn_cli.results.folder import RunFolder
@@ -15,7 +16,6 @@ from bpinn_cli.results.result import Result
 from bpinn_cli.results.writer import identity, without_nan, write_draws, write_inputs, write_summary
 from bpinn_cli.samplers.base import State
 from bpinn_cli.settings import Settings
-from bpinn_cli.workers import cores
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import torch
 import yaml
 
 from bpinn_cli.analysis.distances import Law, distances, total_variation
-from bpinn_cli.analysis.references import limit_law
+from bpinn_cli.papers.paper1.losses import limit_law
 from bpinn_cli.results.result import Result
 from bpinn_cli.results.sweep import Record
 

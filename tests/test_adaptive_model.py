@@ -8,15 +8,15 @@ import torch
 from scipy.integrate import quad
 
 from bpinn_cli.errors import InputError
-from bpinn_cli.model.activations import CUTOFF_KNOTS, CUTOFF_WEIGHTS
-from bpinn_cli.model.adaptive import (
+from bpinn_cli.numerics.activations import CUTOFF_KNOTS, CUTOFF_WEIGHTS
+from bpinn_cli.numerics.network import Network
+from bpinn_cli.papers.paper2.posterior import (
     AdaptivePosterior,
     check_adaptive_problem,
     coarsened,
     measured_rows,
 )
-from bpinn_cli.model.adaptive_prior import AdaptivePrior, Networks
-from bpinn_cli.model.network import Network
+from bpinn_cli.papers.paper2.prior import AdaptivePrior, Networks
 from bpinn_cli.problem.reader import parse_problem
 from bpinn_cli.problem.simulate import Experiment, simulate
 from bpinn_cli.samplers.base import Random

@@ -9,12 +9,12 @@ import torch
 from arviz_stats.base import array_stats
 from torch.nn.functional import normalize
 
-from bpinn_cli.model.adaptive import AdaptivePosterior
-from bpinn_cli.model.adaptive_prior import AdaptivePrior, Networks
-from bpinn_cli.model.rows import Rows
-from bpinn_cli.samplers.adaptive import local
-from bpinn_cli.samplers.adaptive.chain import Chain, Schedule
-from bpinn_cli.samplers.adaptive.jumps import Basin, Catalogue
+from bpinn_cli.papers.paper2 import local
+from bpinn_cli.papers.paper2.chain import Chain, Schedule
+from bpinn_cli.papers.paper2.jumps import Basin, Catalogue
+from bpinn_cli.papers.paper2.posterior import AdaptivePosterior
+from bpinn_cli.papers.paper2.prior import AdaptivePrior, Networks
+from bpinn_cli.papers.paper2.rows import Rows
 from bpinn_cli.samplers.base import Random
 
 LIMIT = 4.0

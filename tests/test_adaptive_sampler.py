@@ -9,14 +9,14 @@ import torch
 
 from bpinn_cli.api import fit
 from bpinn_cli.errors import InputError
-from bpinn_cli.model import adaptive
-from bpinn_cli.model.adaptive import check_adaptive_problem, measured_rows
+from bpinn_cli.papers.paper2 import posterior as adaptive
+from bpinn_cli.papers.paper2 import search
+from bpinn_cli.papers.paper2.jumps import Basin
+from bpinn_cli.papers.paper2.posterior import check_adaptive_problem, measured_rows
+from bpinn_cli.papers.paper2.sampler import AdaptiveSampler, Finds
 from bpinn_cli.problem.reader import parse_problem
 from bpinn_cli.problem.simulate import Experiment, simulate
 from bpinn_cli.results.trees import load_tree, save_tree
-from bpinn_cli.samplers.adaptive import search
-from bpinn_cli.samplers.adaptive.jumps import Basin
-from bpinn_cli.samplers.adaptive.sampler import AdaptiveSampler, Finds
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.samplers.driver import sample
 from bpinn_cli.settings import parse_settings

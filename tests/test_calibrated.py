@@ -8,7 +8,7 @@ import torch
 from support import assert_mean, assert_moments, built_in, inference, summary, with_data
 
 from bpinn_cli.analysis.references import exact_posterior
-from bpinn_cli.model.cells import averaged
+from bpinn_cli.numerics.cells import averaged
 from bpinn_cli.problem.reader import read_problem
 
 HEAT = """
@@ -245,7 +245,7 @@ def test_a_parameter_in_an_observed_expression_is_recovered():
     ],
 )
 def test_learned_features_resolve_a_thin_layer(monkeypatch, equation, solution, n):
-    monkeypatch.setattr("bpinn_cli.samplers.gaussian.refinement.MOST_FEATURES", 0)
+    monkeypatch.setattr("bpinn_cli.solvers.network.refinement.MOST_FEATURES", 0)
     assert_layer(equation, solution, n)
 
 
@@ -253,8 +253,8 @@ def test_cells_that_fail_their_check_give_way_to_an_exact_projection(monkeypatch
     def biased(points, fitted, errors, count):
         return averaged(points, fitted, errors + 0.01, count)
 
-    monkeypatch.setattr("bpinn_cli.samplers.gaussian.refinement.MOST_FEATURES", 0)
-    monkeypatch.setattr("bpinn_cli.samplers.gaussian.measurements.averaged", biased)
+    monkeypatch.setattr("bpinn_cli.solvers.network.refinement.MOST_FEATURES", 0)
+    monkeypatch.setattr("bpinn_cli.solvers.network.reduction.averaged", biased)
     assert_layer("width^2*u_xx = u", "exp(-x/width)", 8000)
 
 
@@ -274,8 +274,8 @@ def assert_layer(equation, solution, n):
 
 
 def test_a_model_that_cannot_be_refined_enough_is_unresolved(monkeypatch):
-    monkeypatch.setattr("bpinn_cli.samplers.gaussian.refinement.MOST_FEATURES", 0)
-    monkeypatch.setattr("bpinn_cli.samplers.gaussian.learning.STAGES", ())
+    monkeypatch.setattr("bpinn_cli.solvers.network.refinement.MOST_FEATURES", 0)
+    monkeypatch.setattr("bpinn_cli.solvers.network.learning.STAGES", ())
     result = summary(built_in("heat"), noise=0.01, n=500, network={"width": 6}, draws=8)
     assert any(reason.startswith("unresolved") for reason in result["reasons"])
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from bpinn_cli.model import compression
-from bpinn_cli.model.cells import Cells, averaged
-from bpinn_cli.model.compression import compress
+from bpinn_cli.numerics import compression
+from bpinn_cli.numerics.cells import Cells, averaged
+from bpinn_cli.numerics.compression import compress
 from bpinn_cli.samplers.base import Random
 
 

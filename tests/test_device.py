@@ -5,11 +5,13 @@ import torch
 from simulated_gpu import OnGpu, SimulatedGpu
 from support import built_in, inference
 
-from bpinn_cli.model import adaptive, compression
+from bpinn_cli.numerics import compression
+from bpinn_cli.papers.paper1 import search as graph_search
+from bpinn_cli.papers.paper2 import posterior as adaptive
+from bpinn_cli.papers.paper2 import search as ridge_search
 from bpinn_cli.results.trees import load_tree, save_tree
-from bpinn_cli.samplers.adaptive import search as ridge_search
-from bpinn_cli.samplers.gaussian import learning, measurements, refinement
-from bpinn_cli.samplers.sparse import search as graph_search
+from bpinn_cli.solvers.network import learning, refinement
+from bpinn_cli.solvers.network import reduction as measurements
 
 LOGISTIC = {
     "domain": {"t": [0, 6]},

@@ -17,9 +17,9 @@ import yaml
 from cli_support import bpinn
 
 from benchmarks import common
+from bpinn_cli.papers.paper1 import search as graph_search
+from bpinn_cli.papers.paper2 import search as ridge_search
 from bpinn_cli.problem.reader import parse_problem
-from bpinn_cli.samplers.adaptive import search as ridge_search
-from bpinn_cli.samplers.sparse import search as graph_search
 from bpinn_cli.settings import keys
 
 ROOT = Path(__file__).parents[1]

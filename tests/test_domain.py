@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from bpinn_cli.problem.domain import Domain, Region
+from bpinn_cli.problem.geometry.domain import Domain, Region
 
 BOX = Domain(("t", "x", "y"), (0.0, 1.0, -2.0), (2.0, 4.0, 2.0))
 CYLINDER = Domain(("t", "x", "y"), (0.0, -2.0, -2.0), (3.0, 2.0, 2.0), ball=(1, 2))

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from sympy import Symbol
 
 from bpinn_cli.errors import InputError
-from bpinn_cli.problem.calculus import Jet, Space, is_affine, show
-from bpinn_cli.problem.expressions import Parser, field_symbols
-from bpinn_cli.problem.formula import evaluate
-from bpinn_cli.problem.functions import FUNCTIONS
+from bpinn_cli.problem.language.calculus import Jet, Space, is_affine, show
+from bpinn_cli.problem.language.expressions import Parser, field_symbols
+from bpinn_cli.problem.language.formula import evaluate
+from bpinn_cli.problem.language.functions import FUNCTIONS
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.func import jacrev, vmap
 
-from bpinn_cli.model.network import Network
-from bpinn_cli.samplers.sparse.graph import BIAS, Batch, matchings
+from bpinn_cli.numerics.network import Network
+from bpinn_cli.papers.paper1.graph import BIAS, Batch, matchings
 
 PLAIN = {"tanh": torch.tanh, "sine": torch.sin, "relu3": lambda z: z.relu() ** 3}
 ORDERS = [(0, 0), (1, 0), (0, 2), (1, 1), (1, 2), (0, 4), (2, 2)]

@@ -5,9 +5,9 @@ import torch
 from support import built_in, inference
 
 from bpinn_cli.errors import InputError
-from bpinn_cli.model.network import Network
-from bpinn_cli.model.nodal import nodal_model
-from bpinn_cli.model.paper import PaperPosterior
+from bpinn_cli.numerics.network import Network
+from bpinn_cli.papers.paper1.nodal import nodal_model
+from bpinn_cli.papers.paper1.posterior import PaperPosterior
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.settings import Physics
 

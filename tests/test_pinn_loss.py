@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from bpinn_cli.analysis.pinn_loss import pinn_metrics
 from bpinn_cli.analysis.prediction import Predictor
-from bpinn_cli.model.fields import Ensemble, Form
-from bpinn_cli.model.network import Network
+from bpinn_cli.numerics.network import Network
+from bpinn_cli.papers.paper2.losses import pinn_metrics
 from bpinn_cli.problem.reader import parse_problem
 from bpinn_cli.problem.schema import Truth
 from bpinn_cli.problem.simulate import Experiment, simulate
 from bpinn_cli.settings import Settings
+from bpinn_cli.solvers.network.fields import Ensemble, Form
 
 PROBLEM = """
 domain: %s

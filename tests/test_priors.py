@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from bpinn_cli.errors import InputError
-from bpinn_cli.problem.calculus import Space
-from bpinn_cli.problem.expressions import Parser
+from bpinn_cli.problem.language.calculus import Space
+from bpinn_cli.problem.language.expressions import Parser
 from bpinn_cli.problem.priors import parse_prior
 
 LAWS = {

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import stats
 from support import assert_mean
 
+from bpinn_cli.papers.common.searches import Searched, Standings
 from bpinn_cli.samplers.base import Random
-from bpinn_cli.samplers.searches import Searched, Standings
 from bpinn_cli.samplers.student import Student
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from bpinn_cli.errors import InputError
 from bpinn_cli.problem import observations
-from bpinn_cli.problem.calculus import show
 from bpinn_cli.problem.description import describe
+from bpinn_cli.problem.language.calculus import show
 from bpinn_cli.problem.reader import MAX_BYTES, parse_problem, read_problem
 
 HEAT = """\

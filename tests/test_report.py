@@ -14,11 +14,12 @@ import yaml
 from cli_support import bpinn, rows, snapshot, summary
 
 from bpinn_cli import inference
-from bpinn_cli.model.fields import PROBES, Ensemble, Form
-from bpinn_cli.model.network import Network
+from bpinn_cli.numerics.network import Network
 from bpinn_cli.results.rates import Curve
 from bpinn_cli.results.tables import Precise, Table, as_csv, numbers_as_csv, shown
 from bpinn_cli.samplers.base import Draws, Outcome, Random, State
+from bpinn_cli.solvers.base import PROBES
+from bpinn_cli.solvers.network.fields import Ensemble, Form
 from reproduce.page import write_reproduction
 
 HOSTILE = "=1+1 <script>alert(1)</script> $\\frac{$ & | _a_ [b](c) 温/\x1b[31m"

@@ -5,19 +5,19 @@ import pytest
 import torch
 from support import assert_mean, built_in, inference, summary, with_data
 
-from bpinn_cli.model.network import Network
-from bpinn_cli.model.nodal import nodal_model
-from bpinn_cli.model.paper import PaperPosterior
-from bpinn_cli.model.spike_slab import SpikeSlab
+from bpinn_cli.numerics.network import Network
+from bpinn_cli.papers.common.single_weight import local_move
+from bpinn_cli.papers.common.spike_slab import SpikeSlab
+from bpinn_cli.papers.paper1.chain import Chain
+from bpinn_cli.papers.paper1.graph import BIAS
+from bpinn_cli.papers.paper1.jumps import Basin, Catalogue
+from bpinn_cli.papers.paper1.nodal import nodal_model
+from bpinn_cli.papers.paper1.posterior import PaperPosterior
+from bpinn_cli.papers.paper1.sa_sgld import switch_on_probability
+from bpinn_cli.papers.paper1.search import polish
 from bpinn_cli.problem.reader import ProblemFile
 from bpinn_cli.problem.schema import Truth
 from bpinn_cli.samplers.base import Random
-from bpinn_cli.samplers.sa_sgld import switch_on_probability
-from bpinn_cli.samplers.single_weight import local_move
-from bpinn_cli.samplers.sparse.chain import Chain
-from bpinn_cli.samplers.sparse.graph import BIAS
-from bpinn_cli.samplers.sparse.jumps import Basin, Catalogue
-from bpinn_cli.samplers.sparse.search import polish
 from bpinn_cli.settings import Physics
 
 LINE = """

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from bpinn_cli.errors import InputError
-from bpinn_cli.problem import sheets
-from bpinn_cli.problem.domain import Domain
-from bpinn_cli.problem.measurements import check_points, read_measurements, read_points
-from bpinn_cli.problem.tables import read_table
+from bpinn_cli.problem.data import sheets
+from bpinn_cli.problem.data.measurements import check_points, read_measurements, read_points
+from bpinn_cli.problem.data.tables import read_table
+from bpinn_cli.problem.geometry.domain import Domain
 
 CLEAN = "t,x,T\n0,0.5,-1.25\n30,0.125,2e-3\n"
 COLUMNS = {"t": [0, 30], "x": [0.5, 0.125], "T": [-1.25, 0.002]}

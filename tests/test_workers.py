@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux fork
 
 PRELUDE = """
 import multiprocessing, os, signal, threading
-from bpinn_cli.forks import shared_out
+from bpinn_cli.numerics.forks import shared_out
 barrier = multiprocessing.get_context("fork").Barrier(2)
 def together():
     barrier.wait(30)
@@ -33,7 +33,7 @@ def run_alone(script):
 def test_results_come_in_order_from_forks_unless_another_thread_is_alive():
     run_alone("""
         import torch
-        from bpinn_cli.workers import cores, map_in_processes, map_in_threads
+        from bpinn_cli.numerics.workers import cores, map_in_processes, map_in_threads
 
         def job(item):
             together()
@@ -79,7 +79,7 @@ def test_an_error_is_raised_once_in_the_caller():
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_forks_end_with_their_parent(ending):
     script = (
-        "import os, signal, time; from bpinn_cli.forks import shared_out;"
+        "import os, signal, time; from bpinn_cli.numerics.forks import shared_out;"
         # A shell's background job starts with interrupts ignored.
         "signal.signal(signal.SIGINT, signal.default_int_handler);"
         "shared_out(lambda index: (os.write(1, b'.'), time.sleep(60)), 3, 3)"

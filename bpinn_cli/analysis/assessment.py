@@ -1,5 +1,6 @@
 """Everything that is reported about a finished run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,11 +8,10 @@ import torch
 from torch import Tensor
 
 from bpinn_cli.analysis.diagnostics import convergence_doubts, diagnose, verdict
+from bpinn_cli.analysis.distances import Law
 from bpinn_cli.analysis.metrics import field_metrics, parameter_metrics, probe_metrics
 from bpinn_cli.analysis.misfit import misfit_doubts
-from bpinn_cli.analysis.pinn_loss import pinn_metrics
 from bpinn_cli.analysis.prediction import STATISTICS, Predictor, summarise
-from bpinn_cli.analysis.references import exact_posterior, limit_law
 from bpinn_cli.analysis.residuals import standardised_residuals
 from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.samplers.base import Outcome
@@ -31,7 +31,17 @@ class Assessment:
     predictor: Predictor
 
 
-def assess(problem: Problem, truth: Truth, settings: Settings, outcome: Outcome) -> Assessment:
+@dataclass(frozen=True)
+class Yardsticks:
+    """What a model is measured by: a law for its parameters near a point, and its own losses."""
+
+    reference: Callable[[Tensor], Law | None]
+    losses: Callable[[Predictor], dict[str, float]]
+
+
+def assess(
+    problem: Problem, truth: Truth, settings: Settings, yardsticks: Yardsticks, outcome: Outcome
+) -> Assessment:
     draws, unknowns = outcome.draws, problem.unknowns
     standard = dict(zip(unknowns, draws.standard.unbind(-1), strict=True))
     values = {name: prior.value(standard[name]) for name, prior in unknowns.items()}
@@ -54,14 +64,7 @@ def assess(problem: Problem, truth: Truth, settings: Settings, outcome: Outcome)
     status, reasons = verdict(doubts)
 
     if problem.parameters:
-        if settings.model == "paper":
-            strengths = [
-                settings.physics.strength(problem.size, r.is_condition) for r in problem.relations
-            ]
-            reference = limit_law(problem, truth, strengths)
-        else:
-            start = draws.standard.mean((0, 1))[: len(problem.parameters)]
-            reference = exact_posterior(problem, truth, start)
+        reference = yardsticks.reference(draws.standard.mean((0, 1))[: len(problem.parameters)])
         own = {name: values[name] for name in problem.parameters}
         metrics = parameter_metrics(own, truth, reference)
         reference_name = reference.name if reference else None
@@ -69,8 +72,7 @@ def assess(problem: Problem, truth: Truth, settings: Settings, outcome: Outcome)
         metrics = probe_metrics(problem, truth, draws.probes)
         reference_name = "truth" if metrics else None
     metrics |= field_metrics(predictor, truth)
-    if not (problem.parameters or problem.relations):
-        metrics |= pinn_metrics(problem, truth, settings, predictor)
+    metrics |= yardsticks.losses(predictor)
     metrics["chi2"] = float(torch.cat(list(residuals.values())).square().mean())
 
     summary = {

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from bpinn_cli.analysis.distances import Law, distances
 from bpinn_cli.analysis.prediction import Predictor
-from bpinn_cli.model.fields import probe_points
-from bpinn_cli.problem.calculus import Jet
+from bpinn_cli.problem.language.calculus import Jet
 from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.problem.simulate import true_values
+from bpinn_cli.solvers.base import probe_points
 
 
 def parameter_metrics(

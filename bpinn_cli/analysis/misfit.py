@@ -7,8 +7,8 @@ from scipy import stats
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from bpinn_cli.model.compression import project
-from bpinn_cli.model.polynomials import Polynomials, degree_for, varying_axes
+from bpinn_cli.numerics.compression import project
+from bpinn_cli.numerics.polynomials import Polynomials, degree_for, varying_axes
 from bpinn_cli.problem.schema import Problem
 
 FALSE_ALARMS = 1e-3

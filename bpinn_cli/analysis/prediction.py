@@ -1,18 +1,17 @@
 """Any expression of the fields and parameters, evaluated on the posterior's draws."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from sympy import Expr
 from torch import Tensor
 
-from bpinn_cli.model.fields import Ensemble
-from bpinn_cli.model.terms import in_networks
-from bpinn_cli.problem.calculus import Jet
+from bpinn_cli.numerics.workers import map_in_threads, pieces
+from bpinn_cli.problem.language.calculus import Jet, jets_in
+from bpinn_cli.problem.language.formula import Formula
 from bpinn_cli.problem.schema import Problem, geometry
-from bpinn_cli.samplers.base import spread
-from bpinn_cli.workers import map_in_threads, pieces
+from bpinn_cli.solvers.base import FieldDraws
 
 NUMBERS_AT_ONCE = 4_000_000
 
@@ -22,31 +21,23 @@ class Predictor:
     """Draws of every field, and with each the unknown numbers on their standard scale."""
 
     problem: Problem
-    fields: list[Ensemble]
+    fields: Sequence[FieldDraws]
     standard: Tensor
 
-    def thinned(self, networks: int, changes: int) -> Predictor:
-        """At most this many networks, each with at most this many changes."""
-        groups = len(self.fields[0].weights)
-        each_has = len(self.standard) // groups
-        rows, columns = spread(groups, networks), spread(each_has, changes)
-        fields = [
-            replace(
-                field,
-                weights=field.weights[rows],
-                changes=None if field.changes is None else field.changes[rows][:, columns],
-            )
-            for field in self.fields
-        ]
-        standard = self.standard.unflatten(0, (groups, each_has))[rows][:, columns]
-        return Predictor(self.problem, fields, standard.flatten(0, 1))
+    def thinned(self, count: int, networks: int) -> Predictor:
+        """At most `count` draws, which vary at most this many networks."""
+        fields, kept = zip(*(f.thinned(count, networks) for f in self.fields), strict=True)
+        return Predictor(self.problem, fields, self.standard[kept[0]])
 
     def reduce(
         self, expression: Expr, points: Tensor, reduction: Callable[[Tensor], Tensor]
     ) -> Tensor:
         """`reduction` of the (draws, points) values, which are made a few points at a time."""
-        operator = in_networks(self.problem, expression)
-        used = [f for f in self.fields if any(jet.field == f.form.name for jet in operator.jets)]
+        needed = {jet.field for jet in jets_in(expression)}
+        used = [field for field in self.fields if needed.intersection(field.names)]
+        for field in used:
+            expression = field.represent(self.problem, expression)
+        jets, formula = jets_in(expression), Formula([expression])
         parameters = {
             name: prior.value(self.standard[:, index, None])
             for index, (name, prior) in enumerate(self.problem.parameters.items())
@@ -55,12 +46,12 @@ class Predictor:
         def evaluate(part: slice) -> Tensor:
             values = geometry(self.problem.domain, points[part], expression) | parameters
             for field in used:
-                values |= field.values(points[part], operator.jets)
-            (value,) = operator.value(values)
+                values |= field.values(points[part], jets)
+            (value,) = formula(values)
             assert isinstance(value, Tensor)
             return reduction(value)
 
-        cost = sum(field.cost for field in used) * len(operator.jets)
+        cost = sum(field.cost for field in used) * len(jets)
         first, *others = pieces(len(points), NUMBERS_AT_ONCE // cost)
         start = evaluate(first)
         # Small results that lay between the large temporaries would stop those being reused.

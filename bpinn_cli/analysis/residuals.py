@@ -10,7 +10,7 @@ def standardised_residuals(predictor: Predictor, means: dict[str, float]) -> dic
     problem = predictor.problem
     # With many measurements, every draw is close to the mean on the scale of the noise.
     predictor = predictor.thinned(
-        max(1, 200_000 // problem.size), max(4, 2_000_000 // problem.size)
+        max(4, 2_000_000 // problem.size), max(1, 200_000 // problem.size)
     )
     residuals = {}
     for observation in problem.observations:

@@ -48,9 +48,9 @@ class Request:
         return cls(str(path), file, settings)
 
     def job(self, out: Path, started: float) -> Job:
+        from bpinn_cli.numerics.workers import cores
         from bpinn_cli.problem.reader import parse_problem, read_problem
         from bpinn_cli.run import Job
-        from bpinn_cli.workers import cores
 
         with cores():
             if isinstance(self.problem, Path):

@@ -7,13 +7,13 @@ from graphlib import CycleError, TopologicalSorter
 from sympy import Symbol
 
 from bpinn_cli.errors import InputError, suggest
-from bpinn_cli.problem.algebra import as_number, components
-from bpinn_cli.problem.calculus import Space
 from bpinn_cli.problem.document import Entry
-from bpinn_cli.problem.domain import Domain
-from bpinn_cli.problem.expressions import Parser, field_symbols
+from bpinn_cli.problem.geometry.domain import Domain
+from bpinn_cli.problem.language.algebra import as_number, components
+from bpinn_cli.problem.language.calculus import Space
+from bpinn_cli.problem.language.expressions import Parser, field_symbols
+from bpinn_cli.problem.language.syntax import names_in, normalise
 from bpinn_cli.problem.priors import Prior, names_a_prior, parse_prior
-from bpinn_cli.problem.syntax import names_in, normalise
 
 MAX_COORDINATES = 16
 SECTIONS = ("constants", "domain", "fields", "parameters", "definitions")

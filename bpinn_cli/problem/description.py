@@ -1,6 +1,6 @@
 """A problem in plain text, as it was understood."""
 
-from bpinn_cli.problem.calculus import show
+from bpinn_cli.problem.language.calculus import show
 from bpinn_cli.problem.priors import Prior
 from bpinn_cli.problem.schema import Design, Observation, Problem, Relation
 

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from bpinn_cli.errors import InputError, suggest
-from bpinn_cli.problem.syntax import MAX_CHARACTERS, normalise
+from bpinn_cli.problem.language.syntax import MAX_CHARACTERS, normalise
 
 MAX_ENTRIES = 1_000
 MAX_EXPANDED = 400_000

@@ -8,18 +8,18 @@ from pathlib import Path
 from sympy import Expr
 
 from bpinn_cli.errors import InputError, suggest
-from bpinn_cli.problem.calculus import jets_in
+from bpinn_cli.problem.data.measurements import read_measurements
+from bpinn_cli.problem.data.tables import Table, read_table
 from bpinn_cli.problem.declarations import Scope
 from bpinn_cli.problem.document import Entry
-from bpinn_cli.problem.expressions import OPERATORS
-from bpinn_cli.problem.functions import FUNCTIONS
-from bpinn_cli.problem.measurements import read_measurements
+from bpinn_cli.problem.language.calculus import jets_in
+from bpinn_cli.problem.language.expressions import OPERATORS
+from bpinn_cli.problem.language.functions import FUNCTIONS
+from bpinn_cli.problem.language.syntax import normalise
 from bpinn_cli.problem.priors import Prior, parse_prior
 from bpinn_cli.problem.relations import check_normal, read_regions
 from bpinn_cli.problem.schema import Design, Measurements, Observation, geometry
 from bpinn_cli.problem.simulate import MAX_COUNT
-from bpinn_cli.problem.syntax import normalise
-from bpinn_cli.problem.tables import Table, read_table
 
 KEYS = ("file", "simulate", "column", "of", "sigma", "noise")
 

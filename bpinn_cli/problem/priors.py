@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.special import log_ndtr, ndtr, ndtri
 
 from bpinn_cli.errors import InputError, suggest
-from bpinn_cli.problem.algebra import as_number
-from bpinn_cli.problem.expressions import Parser
-from bpinn_cli.problem.syntax import name_of, normalise, syntax_tree
+from bpinn_cli.problem.language.algebra import as_number
+from bpinn_cli.problem.language.expressions import Parser
+from bpinn_cli.problem.language.syntax import name_of, normalise, syntax_tree
 
 SIGNATURES = {
     "normal": "normal(mean, sd), optionally with lower= or upper=",

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from sympy import Expr
 
-from bpinn_cli.problem.calculus import jets_in
+from bpinn_cli.problem.data.sheets import read_text
 from bpinn_cli.problem.declarations import Scope, in_order
 from bpinn_cli.problem.document import Entry
+from bpinn_cli.problem.language.calculus import jets_in
 from bpinn_cli.problem.observations import read_observations
 from bpinn_cli.problem.relations import read_relations
 from bpinn_cli.problem.schema import Design, Problem, Truth
-from bpinn_cli.problem.sheets import read_text
 from bpinn_cli.problem.simulate import require_truth
 
 MAX_BYTES = 200_000

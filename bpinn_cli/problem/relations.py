@@ -5,12 +5,12 @@ import re
 from sympy import Expr
 
 from bpinn_cli.errors import suggest
-from bpinn_cli.problem.calculus import Jet, jets_in, normal_symbol
 from bpinn_cli.problem.declarations import Scope
 from bpinn_cli.problem.document import Entry
-from bpinn_cli.problem.domain import ROUNDING, Region
+from bpinn_cli.problem.geometry.domain import ROUNDING, Region
+from bpinn_cli.problem.language.calculus import Jet, jets_in, normal_symbol
+from bpinn_cli.problem.language.syntax import normalise
 from bpinn_cli.problem.schema import Relation
-from bpinn_cli.problem.syntax import normalise
 
 MAX_RELATIONS = 1_000
 

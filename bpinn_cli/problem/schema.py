@@ -8,8 +8,8 @@ from typing import Literal
 from sympy import Expr
 from torch import Tensor
 
-from bpinn_cli.problem.calculus import Space, normal_symbol
-from bpinn_cli.problem.domain import Domain, Region
+from bpinn_cli.problem.geometry.domain import Domain, Region
+from bpinn_cli.problem.language.calculus import Space, normal_symbol
 from bpinn_cli.problem.priors import Prior, uniform
 
 NOISE_FLOOR = 1e-4

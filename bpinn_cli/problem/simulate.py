@@ -8,9 +8,9 @@ from sympy import Expr
 from torch import Tensor
 
 from bpinn_cli.errors import InputError
-from bpinn_cli.problem.calculus import jets_in
-from bpinn_cli.problem.domain import Region
-from bpinn_cli.problem.formula import evaluate
+from bpinn_cli.problem.geometry.domain import Region
+from bpinn_cli.problem.language.calculus import jets_in
+from bpinn_cli.problem.language.formula import evaluate
 from bpinn_cli.problem.schema import Design, Measurements, Observation, Problem, Truth, geometry
 
 DEFAULT_COUNT = 1000

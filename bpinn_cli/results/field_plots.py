@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bpinn_cli.analysis.prediction import Predictor, summarise
-from bpinn_cli.problem.calculus import Jet
+from bpinn_cli.problem.language.calculus import Jet
 from bpinn_cli.problem.schema import Truth
 from bpinn_cli.problem.simulate import is_known, true_values
 from bpinn_cli.results.figures import (
@@ -79,8 +79,7 @@ def field(
     own = [o for o in observed if o.of == name]
     points = np.concatenate([np.empty((0, len(domain.coordinates))), *(o.points for o in own)])
     values = np.concatenate([np.empty(0), *(o.values for o in own)])
-    networks = min(NETWORKS, len(predictor.fields[0].weights))
-    view = _View(name, predictor.thinned(networks, DRAWS // networks), truth, points, values)
+    view = _View(name, predictor.thinned(DRAWS, NETWORKS), truth, points, values)
     if len(view.axes) == 1:
         figure, (band, spread) = panels(2, width=5.2, height=2.9, right=0.7)
         places, sd = _profile(view, band)

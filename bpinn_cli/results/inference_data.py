@@ -11,11 +11,11 @@ import numpy as np
 import torch
 import xarray
 
-from bpinn_cli.model.fields import probe_points
-from bpinn_cli.problem.calculus import show
+from bpinn_cli.problem.language.calculus import show
 from bpinn_cli.problem.priors import Prior
 from bpinn_cli.results.text import printable
 from bpinn_cli.samplers.base import Draws
+from bpinn_cli.solvers.base import probe_points
 
 if TYPE_CHECKING:
     from bpinn_cli.analysis.assessment import Assessment

@@ -3,23 +3,24 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from bpinn_cli.analysis.prediction import Predictor
-from bpinn_cli.model.fields import Ensemble, Form
-from bpinn_cli.model.network import Network
+from bpinn_cli.numerics.network import Network
 from bpinn_cli.problem.schema import Problem
+from bpinn_cli.solvers.network.fields import Ensemble, Form
 
 
 def save_networks(path: Path, predictor: Predictor) -> None:
+    fields = cast(list[Ensemble], predictor.fields)
     arrays: dict[str, Any] = {
-        "forms": json.dumps([asdict(field.form) for field in predictor.fields]),
+        "forms": json.dumps([asdict(field.form) for field in fields]),
         "standard": predictor.standard.numpy(),
     }
-    for index, field in enumerate(predictor.fields):
+    for index, field in enumerate(fields):
         arrays[f"weights{index}"] = field.weights.numpy()
         if field.changes is not None:
             arrays[f"changes{index}"] = field.changes.numpy()

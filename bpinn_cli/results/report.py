@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from xarray import DataTree
 
+from bpinn_cli.numerics.workers import cores
 from bpinn_cli.problem.description import describe
 from bpinn_cli.results import draw_plots, field_plots
 from bpinn_cli.results.figures import Picture, styled
@@ -13,7 +14,6 @@ from bpinn_cli.results.inference_data import Observed, observations, variable_na
 from bpinn_cli.results.page import Listing, Section, write_page
 from bpinn_cli.results.result import Result
 from bpinn_cli.results.tables import MODELS, Table, mixing, parameter_table
-from bpinn_cli.workers import cores
 
 
 @cores()

@@ -12,11 +12,11 @@ import xarray
 
 from bpinn_cli.analysis.prediction import Predictor
 from bpinn_cli.errors import InputError
-from bpinn_cli.problem.measurements import check_points, read_points
+from bpinn_cli.numerics.workers import cores
+from bpinn_cli.problem.data.measurements import check_points, read_points
 from bpinn_cli.problem.reader import ProblemFile, read_problem
 from bpinn_cli.results.folder import RunFolder
 from bpinn_cli.results.networks import load_networks
-from bpinn_cli.workers import cores
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,17 @@
 """What every sampler provides. A state is all that a resume needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from bpinn_cli.model.fields import Ensemble
+from bpinn_cli.numerics.random import Random
 from bpinn_cli.settings import Settings
+from bpinn_cli.solvers.base import FieldDraws
 
-TOLERATED_SHIFT = 0.3
-"""How far, in posterior sd, a finer calculation may move an answer that counts as resolved."""
+__all__ = ["Budget", "Draws", "Outcome", "Random", "Sampler", "State"]
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Outcome:
     """
 
     draws: Draws
-    fields: list[Ensemble]
+    fields: Sequence[FieldDraws]
     standard: Tensor
     doubts: list[tuple[str, str]]
     details: dict[str, Any]
@@ -75,12 +75,7 @@ class Outcome:
         draws = self.draws
         tables = (draws.probes, draws.watched, draws.stats)
         moved = ({name: values.cpu() for name, values in table.items()} for table in tables)
-        fields = [
-            Ensemble(
-                one.form, one.weights.cpu(), None if one.changes is None else one.changes.cpu()
-            )
-            for one in self.fields
-        ]
+        fields = [one.on_cpu() for one in self.fields]
         draws = Draws(draws.standard.cpu(), *moved)
         return replace(self, draws=draws, fields=fields, standard=self.standard.cpu())
 
@@ -113,42 +108,6 @@ class Budget:
     def extend[S: State](self, state: S, block: Draws) -> S:
         draws = Draws.join([state.draws, block], 1) if state.draws else block
         return replace(state, draws=draws, exhausted=draws.length >= (self.draws or self.most))
-
-
-class Random:
-    """A random stream named by integers. It is drawn on the CPU, so every device sees the same."""
-
-    def __init__(self, *key: int, device: str = "cpu") -> None:
-        self.key, self.device = key, device
-        self.numpy = np.random.default_rng(np.random.SeedSequence(key[0], spawn_key=key[1:]))
-
-    def branch(self, index: int) -> Random:
-        return Random(*self.key, index, device=self.device)
-
-    def tensor(self, values: np.ndarray) -> Tensor:
-        return torch.tensor(values, device=self.device)
-
-    def normal(self, *shape: int) -> Tensor:
-        return self.tensor(self.numpy.standard_normal(shape))
-
-    def uniform(self, *shape: int) -> Tensor:
-        return self.tensor(self.numpy.random(shape))
-
-    def integers(self, high: int, *shape: int) -> Tensor:
-        return self.tensor(self.numpy.integers(high, size=shape))
-
-    def choice(self, shares: Tensor, *shape: int) -> Tensor:
-        """Indices, drawn with these probabilities."""
-        return self.tensor(self.numpy.choice(len(shares), shape, p=shares.cpu().numpy()))
-
-    def accepts(self, log_ratio: Tensor) -> Tensor:
-        """Metropolis decisions. A NaN ratio is a rejection."""
-        return self.uniform(*log_ratio.shape).log() < log_ratio
-
-
-def spread(count: int, kept: int) -> Tensor:
-    """The indices of up to `kept` evenly spaced items among `count`."""
-    return torch.linspace(0, count - 1, min(kept, count)).round().long()
 
 
 def independence_chain(current: float, log_weights: Tensor, random: Random) -> list[int]:

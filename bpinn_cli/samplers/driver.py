@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from bpinn_cli.samplers.base import Draws, Random, Sampler, State
+from bpinn_cli.numerics.random import Random
+from bpinn_cli.samplers.base import Draws, Sampler, State
 
 
 def sample[S: State](

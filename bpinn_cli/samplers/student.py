@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from bpinn_cli.samplers.base import Random
+from bpinn_cli.numerics.random import Random
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-"""A problem, a network, a prior and quadrature, turned into a posterior."""

@@ -1,0 +1,1 @@
+"""Predictions and data into a likelihood, simulated data and checks."""

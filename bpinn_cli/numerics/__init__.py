@@ -1,0 +1,1 @@
+"""Optimisation, factorisations, networks, threads and memory. Nothing here knows a problem."""

@@ -1,0 +1,1 @@
+"""The papers' own priors, searches, moves and losses. Only `methods` imports them."""

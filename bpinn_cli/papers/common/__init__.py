@@ -1,0 +1,1 @@
+"""What both papers' sparse networks use."""

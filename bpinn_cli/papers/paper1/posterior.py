@@ -1,0 +1,171 @@
+"""Paper 1's posterior (4.2), apart from its prior on the weights.
+
+    -log density = sum((y - u(s))^2) / (2 sigma^2) + lambda/2 * loss(theta, W) + |z|^2 / 2,
+
+where the loss (4.3) is a sum of mean squares and z is theta in units of its Gaussian prior. Every
+residual is affine in theta, so theta given the weights is the Gaussian (4.4), and integrating it
+out leaves (2.3).
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from bpinn_cli.numerics.network import Network
+from bpinn_cli.numerics.polynomials import degree_for
+from bpinn_cli.numerics.qr import log_determinant
+from bpinn_cli.numerics.workers import pieces
+from bpinn_cli.problem.language.calculus import Jet
+from bpinn_cli.problem.schema import Problem, Relation
+from bpinn_cli.settings import Physics
+from bpinn_cli.solvers.base import probe_points
+from bpinn_cli.solvers.network.fields import Form
+from bpinn_cli.solvers.network.terms import Term, Values, compressed_term, relation_terms
+
+FINEST_LEVEL = 4
+
+
+@dataclass(frozen=True)
+class Conditional:
+    """For B networks: the potential of (2.3), and z's mean and the factor of its precision."""
+
+    potential: Tensor
+    mean: Tensor
+    cholesky: Tensor
+
+    def draw(self, noise: Tensor) -> Tensor:
+        spread = torch.linalg.solve_triangular(self.cholesky.mT, noise[..., None], upper=True)
+        draw: Tensor = self.mean + spread[..., 0]
+        return draw
+
+
+@dataclass(frozen=True)
+class PaperPosterior:
+    """Each `level` has about twice the quadrature nodes and data nodes of the one before."""
+
+    problem: Problem
+    physics: Physics
+    seed: int = 0
+    device: str = "cpu"
+    level: int = 0
+    is_raw: bool = False
+    """Whether the measurements are left uncompressed."""
+
+    def at_level(self, level: int) -> PaperPosterior:
+        return self if level == self.level else replace(self, level=level)
+
+    @property
+    def degree(self) -> int | None:
+        dimension = len(self.problem.domain.coordinates)
+        return None if self.is_raw else degree_for(dimension, self._nodes(dimension))
+
+    @cached_property
+    def rules(self) -> tuple[tuple[Tensor, Tensor], ...]:
+        generator = torch.Generator().manual_seed(self.seed)
+        return tuple(self._rule(relation, generator) for relation in self.problem.relations)
+
+    @property
+    def strengths(self) -> tuple[float, ...]:
+        relations = self.problem.relations
+        return tuple(self.physics.strength(self.problem.size, r.is_condition) for r in relations)
+
+    @cached_property
+    def data_terms(self) -> list[Term]:
+        terms = []
+        for observation in self.problem.observations:
+            assert isinstance(observation.sigma, float)
+            term = compressed_term(self.problem, observation, self.degree)
+            terms.append(term.scaled(1 / observation.sigma).to(self.device))
+        return terms
+
+    @cached_property
+    def physics_terms(self) -> list[Term]:
+        return relation_terms(self.problem, self.rules, self.strengths, self.device)
+
+    @property
+    def terms(self) -> list[Term]:
+        """The terms that the weights' posterior feels."""
+        return self.data_terms + (self.physics_terms if self.physics.enabled else [])
+
+    def _nodes(self, dimension: int) -> int:
+        if dimension <= 1:
+            return int(24 * 2 ** (self.level / 2))
+        return int((144 if dimension == 2 else 512) * 2**self.level)
+
+    def _rule(self, relation: Relation, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        if self.physics.collocation == "quadrature":
+            return relation.region.quadrature(self._nodes(relation.region.dimension))
+        count = self.physics.boundary_points if relation.is_condition else self.physics.points
+        points = relation.region.random(count, generator)
+        return points, torch.full_like(points[:, 0], 1 / count)
+
+    def form(self, network: Network) -> Form:
+        return Form.raw(self.problem.fields[0], self.problem.space, network)
+
+    def jets(self, network: Network, weights: Tensor, terms: list[Term]) -> list[Values]:
+        """Each term's, from one pass through the network for all that need the same ones."""
+        form = self.form(network)
+        found: dict[int, Values] = {}
+        for jets in dict.fromkeys(tuple(term.operator.jets) for term in terms):
+            alike = {i: t.points for i, t in enumerate(terms) if tuple(t.operator.jets) == jets}
+            values = form(weights, torch.cat([*alike.values()]), jets).values()
+            parts = {
+                name: own.split([*map(len, alike.values())], 1) for name, own in values.items()
+            }
+            found |= {i: {name: own[k] for name, own in parts.items()} for k, i in enumerate(alike)}
+        return [found[index] for index in range(len(terms))]
+
+    def parameters(self, standard: Tensor) -> dict[str, Tensor]:
+        priors = self.problem.parameters.items()
+        return {name: prior.value(standard[:, i, None]) for i, (name, prior) in enumerate(priors)}
+
+    def regression(self, term: Term, jets: Values, standard: Tensor) -> tuple[Tensor, Tensor]:
+        """A term's residual (B, rows) at z, and its slopes in z (B, parameters, rows)."""
+        tangent = term.tangent({**jets, **self.parameters(standard)})
+        scales = {name: prior.scale for name, prior in self.problem.parameters.items()}
+        return term.weigh(tangent.value) - term.target, term.parameter_slopes(tangent, scales)
+
+    def conditional(self, network: Network, weights: Tensor) -> Conditional:
+        """Without the physics, the potential is the data's alone but theta still follows (4.4)."""
+        largest = max(len(term.points) for term in self.data_terms + self.physics_terms)
+        batch = 400_000 // (largest * max(network.sizes))
+        parts = [self._conditional(network, weights[part]) for part in pieces(len(weights), batch)]
+        return Conditional(*(torch.cat(part) for part in zip(*parts, strict=True)))
+
+    def _conditional(self, network: Network, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        terms, count = self.data_terms + self.physics_terms, len(self.problem.parameters)
+        origin = weights.new_zeros(len(weights), count)
+        jets = self.jets(network, weights, terms)
+        rows = [self.regression(term, own, origin) for term, own in zip(terms, jets, strict=True)]
+        residual, slopes = (torch.cat(part, -1) for part in zip(*rows, strict=True))
+        precision = slopes @ slopes.mT + torch.eye(count).to(weights)
+        cholesky = torch.linalg.cholesky_ex(precision).L
+        mean = -torch.cholesky_solve(slopes @ residual[..., None], cholesky)[..., 0]
+        if self.physics.enabled:
+            fitted = residual + (mean[:, None] @ slopes)[:, 0]
+            potential = (fitted.square().sum(1) + mean.square().sum(1)) / 2
+            potential = potential + log_determinant(cholesky)
+        else:
+            errors = torch.cat([row for row, _ in rows[: len(self.data_terms)]], 1)
+            potential = errors.square().sum(1) / 2
+        potential = potential + sum(term.rest for term in self.data_terms) / 2
+        return potential.nan_to_num(torch.inf, torch.inf), mean, cholesky
+
+    def probes(self, network: Network, weights: Tensor) -> Tensor:
+        form = self.form(network)
+        points = probe_points(self.problem.domain).to(weights)
+        return form(weights, points, [Jet(form.name)]).network.output()
+
+    def shift_on_refining(self, network: Network, weights: Tensor) -> float:
+        """A bound, in posterior sd, on how far finer nodes and the raw data would move the answer.
+
+        Reweighting draws by exp(-change in potential) moves any mean by at most about the sd of
+        that change. The conditional law of theta is compared directly.
+        """
+        raw_is_cheap = self.problem.size * len(weights) <= 4_000_000
+        finer = replace(self, level=self.level + 2, is_raw=raw_is_cheap)
+        here, there = self.conditional(network, weights), finer.conditional(network, weights)
+        moved = (there.cholesky.mT @ (here.mean - there.mean)[..., None]).norm(dim=(1, 2))
+        return float((here.potential - there.potential).std(correction=0) + moved.mean())

@@ -1,0 +1,203 @@
+"""Paper 1's posterior: each chain searches for architectures by itself, then samples."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import torch
+from torch import Tensor
+
+from bpinn_cli.numerics.network import Network
+from bpinn_cli.numerics.random import Random, spread
+from bpinn_cli.numerics.workers import map_in_processes
+from bpinn_cli.papers.common.searches import Searched, Standings
+from bpinn_cli.papers.common.spike_slab import SpikeSlab
+from bpinn_cli.papers.paper1.chain import Chain
+from bpinn_cli.papers.paper1.draws import paper_draws, paper_outcome
+from bpinn_cli.papers.paper1.graph import Batch, Graph, graph_of, neurons, shape_of
+from bpinn_cli.papers.paper1.jumps import Basin, Catalogue, describe
+from bpinn_cli.papers.paper1.nodal import NodalModel, most_nodes, nodal_model
+from bpinn_cli.papers.paper1.posterior import FINEST_LEVEL, PaperPosterior
+from bpinn_cli.papers.paper1.search import FINALISTS, distinct, polish, search
+from bpinn_cli.samplers.base import Budget, Draws, Outcome, State
+from bpinn_cli.solvers.base import TOLERATED_SHIFT
+from bpinn_cli.solvers.network.fields import Ensemble
+
+BLOCK = 400
+LONGEST_SWEEP = 50
+THINNING = 2
+PILOT = 400
+NEGLIGIBLE = 9.0
+"""A basin this many nats behind the best is not proposed."""
+ROUGH, MOST_DETAIL = -1, 3
+LAGGING_DRAWS = 1200
+USUAL_NODES = 180
+"""With more, a search costs more, and the budget holds fewer of them in proportion."""
+
+
+@dataclass(frozen=True)
+class Finds(Searched):
+    """One chain's graphs, best first, with minus their log evidence."""
+
+    graphs: list[Graph]
+    scores: list[float]
+    detail: int = ROUGH
+
+    @property
+    def score(self) -> float:
+        return -float((-torch.tensor(self.scores, dtype=torch.float64)).logsumexp(0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseState(State):
+    finds: list[Finds]
+    level: int = 0
+    weights: Tensor | None = None
+    """The draws in the workspace, as (chains, draws, P)."""
+    shift: float = 0.0
+
+    @property
+    def standings(self) -> Standings[Finds]:
+        return Standings(self.finds, lag=0.5, gulf=2.5)
+
+
+class SparseSampler:
+    def __init__(
+        self, posterior: PaperPosterior, prior: SpikeSlab, budget: Budget, searches: int
+    ) -> None:
+        self.at_level = cache(posterior.at_level)
+        self.prior, self.budget, self.searches = prior, budget, searches
+        self.like = torch.zeros(0, dtype=torch.float64, device=posterior.device)
+
+    def start(self) -> SparseState:
+        return SparseState(stage="searching", finds=[Finds([], [])] * self.budget.chains)
+
+    def advance(self, state: SparseState, random: Random) -> SparseState:
+        posterior = self.at_level(state.level)
+        nodes = most_nodes(posterior, max(finds.detail for finds in state.finds))
+        allowed = math.ceil(self.searches * min(1, USUAL_NODES / nodes))
+        if not (chains := state.standings.searching(1, allowed)):
+            return self._sample(state, posterior, random)
+        finds = state.standings.searched(chains, partial(self._search, posterior), random)
+        state = replace(state, finds=finds)
+        return replace(state, stage=state.standings.stage)
+
+    def _model(self, posterior: PaperPosterior, finds: Finds) -> NodalModel:
+        if not finds.graphs or len(finds.graphs[0]) <= self.prior.network.depth:
+            return nodal_model(posterior, None, finds.detail)
+        best = Batch(self.prior.network, finds.graphs[:1], self.like)
+        return nodal_model(posterior, (best.network, best.dense(best.weights)[0]), finds.detail)
+
+    def _search(self, posterior: PaperPosterior, finds: Finds, random: Random) -> Finds:
+        graphs = search(self._model(posterior, finds), self.prior, finds.graphs, random)
+        found = self._rank(posterior, replace(finds, graphs=graphs + finds.graphs))
+        was_too_rough = finds.detail == ROUGH < found.detail
+        return self._search(posterior, found, random) if was_too_rough else found
+
+    def _rank(self, posterior: PaperPosterior, finds: Finds) -> Finds:
+        """Refit around the best graph, and score by the true potential, not the nodal one."""
+        model = self._model(posterior, finds)
+        candidates = distinct(polish(model, self.prior, finds.graphs))
+        batch = Batch(self.prior.network, [candidate.graph for candidate in candidates], self.like)
+        error = posterior.conditional(batch.network, batch.dense(batch.weights)).potential
+        error = error - batch.residual(model, batch.weights).square().sum(1) / 2
+        scores = error + error.new_tensor([candidate.score for candidate in candidates])
+        order = scores.argsort()[:FINALISTS]
+        contenders = error[scores < scores.min() + 3 * NEGLIGIBLE]
+        too_coarse = float((contenders - contenders.median()).abs().max()) > 3
+        return replace(
+            finds,
+            graphs=[candidates[index].graph for index in order.tolist()],
+            scores=scores[order].tolist(),
+            detail=min(finds.detail + too_coarse, MOST_DETAIL),
+        )
+
+    def _workspace(self, state: SparseState) -> Network:
+        graphs = [graph for finds in state.finds for graph in finds.graphs]
+        sizes = Batch(self.prior.network, graphs, self.like).network.sizes[1:-1]
+        return self.prior.network.with_widths(min(size + 2, self.prior.width) for size in sizes)
+
+    def _catalogue(self, posterior: PaperPosterior, finds: Finds) -> Catalogue:
+        model = self._model(posterior, replace(finds, detail=max(finds.detail, 0) + 1))
+        scores = self.like.new_tensor(finds.scores)
+        kept = int((scores < scores[0] + NEGLIGIBLE).sum())
+        graphs = [polished.graph for polished in polish(model, self.prior, finds.graphs[:kept])]
+        # Flatter than the Laplace evidence, which can be wrong by a nat or two.
+        shares = (-0.7 * scores[:kept]).softmax(0)
+        return Catalogue([Basin(model, self.prior.network, graph) for graph in graphs], shares)
+
+    def _sample(self, state: SparseState, posterior: PaperPosterior, random: Random) -> SparseState:
+        workspace, count = self._workspace(state), self.budget.block(state, BLOCK)
+        # Only local moves reach weights that are on but idle, and the prior has q^-u of those.
+        sweep = min(
+            LONGEST_SWEEP,
+            1 + int(math.exp(min(self.prior.cost, 50)) / self.prior.network.count / 8),
+        )
+
+        def run(index: int) -> tuple[Tensor, Draws]:
+            stream = random.branch(index)
+            catalogue = self._catalogue(posterior, state.finds[index])
+            start = None if state.weights is None else state.weights[index, -1]
+            sweeps = -(-count * THINNING // sweep) + (start is None)
+            chain = Chain(posterior, self.prior, workspace, catalogue)
+            chain.tune(min(count, PILOT), stream)
+            weights, accepted = (
+                part.flip(0)[::THINNING][:count].flip(0)
+                for part in chain.run(start, sweeps, sweep, stream)
+            )
+            draws = paper_draws(posterior, workspace, weights, stream)
+            return weights, replace(draws, stats=draws.stats | {"accepted": accepted[None]})
+
+        chains, blocks = zip(*map_in_processes(run, range(self.budget.chains)), strict=True)
+        weights = torch.stack(chains)
+        if state.weights is not None:
+            weights = torch.cat([state.weights, weights], 1)
+        else:
+            some = weights.flatten(0, 1)[spread(count * len(weights), 48)]
+            state = replace(state, shift=posterior.shift_on_refining(workspace, some))
+            can_refine = state.level < FINEST_LEVEL and not state.standings.lost
+            if can_refine and not state.shift < TOLERATED_SHIFT / 2:
+                finer = self.at_level(state.level + 1)
+                finds = map_in_processes(lambda finds: self._rank(finer, finds), state.finds)
+                return replace(state, stage="refining", level=state.level + 1, finds=finds)
+        state = self.budget.extend(state, Draws.join(list(blocks), 0))
+        # More draws cannot reconcile chains that ended their searches in different places.
+        standings, is_long = state.standings, weights.shape[1] >= LAGGING_DRAWS
+        hopeless = bool(standings.lagging if is_long else standings.lost) and not self.budget.draws
+        return replace(
+            state, stage="sampling", weights=weights, exhausted=state.exhausted or hopeless
+        )
+
+    def conclude(self, state: SparseState) -> Outcome:
+        assert state.draws is not None and state.weights is not None
+        posterior, workspace = self.at_level(state.level), self._workspace(state)
+        weights = state.weights.flatten(0, 1)
+        kept = spread(len(weights), 400)
+        ensemble = Ensemble(posterior.form(workspace), weights[kept])
+        standard = state.draws.standard.flatten(0, 1)[kept]
+        outcome = paper_outcome(posterior, state.draws, ensemble, standard, state.shift)
+        outcome.doubts.extend(state.standings.doubts(self.searches))
+        outcome.details["searches"] = [finds.searches for finds in state.finds]
+        outcome.details["architectures"] = _architectures(posterior, workspace, weights)
+        return outcome
+
+
+def _architectures(posterior: PaperPosterior, workspace: Network, weights: Tensor) -> list[dict]:
+    """The architectures that the chains visited, with their shares of the draws."""
+    masks, counts = (weights != 0).unique(dim=0, return_counts=True)
+    visits: Counter[int] = Counter()
+    examples = {}
+    for mask, count in zip(masks, counts.tolist(), strict=True):
+        graph = graph_of(workspace, mask)
+        visits[shape_of(graph)] += count
+        examples[shape_of(graph)] = graph
+    return [
+        {
+            "probability": count / len(weights),
+            "weights": len(examples[shape]),
+            "widths": [len(layer) for layer in neurons(examples[shape], workspace.depth)[:-1]],
+            "edges": describe(tuple(examples[shape]), posterior.problem.domain.coordinates),
+        }
+        for shape, count in visits.most_common(10)
+    ]

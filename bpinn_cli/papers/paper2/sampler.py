@@ -1,0 +1,262 @@
+"""Paper 2's posterior: each chain searches for basins by itself, warms up, and then samples.
+
+Searches need one hidden layer, so deeper networks start empty and make local moves only.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bpinn_cli.errors import InputError
+from bpinn_cli.numerics.random import Random, spread
+from bpinn_cli.numerics.workers import map_in_processes, map_in_threads
+from bpinn_cli.papers.common.searches import Searched, Standings
+from bpinn_cli.papers.paper2.chain import Chain
+from bpinn_cli.papers.paper2.posterior import (
+    AdaptivePosterior,
+    cells_for,
+    check_adaptive_problem,
+    coarsened,
+    default_clip,
+    measured_rows,
+)
+from bpinn_cli.papers.paper2.prior import AdaptivePrior, Networks
+from bpinn_cli.papers.paper2.ridges import Ridges
+from bpinn_cli.papers.paper2.rows import Rows
+from bpinn_cli.papers.paper2.search import FINALISTS, FINE, MOST_RIDGES, Search
+from bpinn_cli.papers.paper2.warm_up import chain_from, empty_chain, sweeps_in_block
+from bpinn_cli.problem.schema import Problem
+from bpinn_cli.samplers.base import Budget, Draws, Outcome, State
+from bpinn_cli.settings import Settings
+from bpinn_cli.solvers.base import TOLERATED_SHIFT, probe_points
+from bpinn_cli.solvers.network.fields import Ensemble, Form
+
+LEAST_SEARCHES = 2
+WARM_UP_SWEEPS = 24
+LEAST_DRAWS = 100
+KEPT = 400
+MOST_IN_TAIL = 0.02
+
+
+@dataclass(frozen=True)
+class Finds(Searched):
+    finalists: Ridges | None = None
+
+    @property
+    def score(self) -> float:
+        return float(self.finalists.scores[0]) if self.finalists else math.inf
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether the last quarter of a full list of basins still holds much of the evidence."""
+        if self.finalists is None or len(self.finalists) < FINALISTS:
+            return False
+        return float((-self.finalists.scores).softmax(0)[-FINALISTS // 4 :].sum()) > MOST_IN_TAIL
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptiveState(State):
+    """`warm_up` counts the sweeps that are still to be discarded. `networks` has the draws.
+
+    `shift` bounds, in sd, what averaging the measurements at this `level` does to the answer.
+    """
+
+    finds: list[Finds]
+    warm_up: int
+    chains: list[Chain] | None = None
+    networks: list[Networks] | None = None
+    level: int = 0
+    shift: float = 0.0
+
+    @property
+    def standings(self) -> Standings[Finds]:
+        return Standings(self.finds, lag=1.0, gulf=3.0)
+
+
+class AdaptiveSampler:
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        check_adaptive_problem(problem)
+        if settings.network.width is not None:
+            raise InputError(
+                "prior=adaptive_sparse samples the width, so leave out network.width. "
+                "prior.lambda_w sets the width's prior."
+            )
+        self.problem, self.settings = problem, settings
+        chosen, inputs = settings.prior, len(problem.domain.coordinates)
+        self.prior = prior = AdaptivePrior(
+            inputs, settings.network.depth or 1, chosen.lambda_w, chosen.lambda_s, chosen.lambda_b
+        )
+        self.measured = measured = measured_rows(problem, settings.device)
+        length = float(problem.domain.half_width.max())
+        self.clip = settings.network.clip or default_clip(measured, length)
+        coarse = coarsened(measured, 0)
+        self.levels = {0: AdaptivePosterior.of(coarse, prior, self.clip)}
+        self.search = Search(measured, coarse, prior) if prior.depth == 1 else None
+        self.budget = Budget.of(settings, 8000 if self.search else 1000)
+
+    def posterior(self, level: int = 0) -> AdaptivePosterior:
+        if level not in self.levels:
+            rows = coarsened(self.measured, level)
+            self.levels[level] = AdaptivePosterior.of(rows, self.prior, self.clip)
+        return self.levels[level]
+
+    def start(self) -> AdaptiveState:
+        if self.search:
+            finds = [Finds()] * self.budget.chains
+            return AdaptiveState(stage="searching", finds=finds, warm_up=WARM_UP_SWEEPS)
+        chains = [empty_chain(self.posterior())] * self.budget.chains
+        sweeps = self.settings.sampler.burn_in // 2
+        return AdaptiveState(stage="warming up", finds=[], warm_up=sweeps, chains=chains)
+
+    def advance(self, state: AdaptiveState, random: Random) -> AdaptiveState:
+        if state.chains is None:
+            return self._search(state, random)
+        posterior = self.posterior(state.level)
+        sweeps = min(sweeps_in_block(posterior, chain) for chain in state.chains)
+        if not state.warm_up:
+            return self._sample(state, state.chains, sweeps, random)
+        sweeps = min(sweeps, state.warm_up)
+        chains = map_in_processes(
+            lambda item: item[1].run(posterior, sweeps, random.branch(item[0]), tune=True)[0],
+            enumerate(state.chains),
+        )
+        return replace(state, chains=chains, warm_up=state.warm_up - sweeps)
+
+    def _search(self, state: AdaptiveState, random: Random) -> AdaptiveState:
+        search, standings = self.search, state.standings
+        assert search is not None
+
+        def begin(index: int) -> Chain:
+            finalists = state.finds[index].finalists
+            assert finalists is not None
+            fitter = search.fitter(finalists, FINE)
+            return chain_from(self.posterior(), fitter, finalists, random.branch(index))
+
+        if not (chains := standings.searching(LEAST_SEARCHES, self.settings.sampler.searches)):
+            return replace(
+                state, stage="warming up", chains=map_in_processes(begin, range(len(state.finds)))
+            )
+        finds = standings.searched(
+            chains, lambda old, stream: Finds(search.run(old.finalists, stream)), random
+        )
+        state = replace(state, finds=finds)
+        return replace(state, stage=state.standings.stage)
+
+    def _sample(
+        self, state: AdaptiveState, chains: list[Chain], sweeps: int, random: Random
+    ) -> AdaptiveState:
+        posterior = self.posterior(state.level)
+        count = self.budget.block(state, sweeps * min(chain.schedule.draws for chain in chains))
+
+        def run(index: int) -> tuple[Chain, Networks, Draws]:
+            stream, chain = random.branch(index), chains[index]
+            chain, networks = chain.run(posterior, -(-count // chain.schedule.draws), stream)
+            return chain, networks[-count:], self._record(networks[-count:], stream)
+
+        moved, networks, blocks = map(
+            list, zip(*map_in_processes(run, range(len(chains))), strict=True)
+        )
+        if state.networks:
+            networks = [
+                Networks.join([*pair]) for pair in zip(state.networks, networks, strict=True)
+            ]
+        else:
+            state = replace(state, shift=self._shift(state.level, Networks.join(networks)))
+            # Finer cells cannot help chains that disagree.
+            if not (state.shift < TOLERATED_SHIFT / 2 or state.standings.lost):
+                level = state.level + 1
+                return replace(state, stage="refining", chains=moved, level=level, warm_up=sweeps)
+        state = self.budget.extend(state, Draws.join(blocks, 0))
+        assert state.draws is not None
+        # More draws cannot reconcile chains that ended their searches in different places.
+        hopeless = bool(state.standings.lost) and state.draws.length >= LEAST_DRAWS
+        exhausted = state.exhausted or (hopeless and self.budget.draws is None)
+        return replace(
+            state, stage="sampling", chains=moved, networks=networks, exhausted=exhausted
+        )
+
+    def _shift(self, level: int, networks: Networks) -> float:
+        """The sd over some draws of what the raw measurements would change in the potential."""
+        if not any(cells_for(rows, level) for rows in self.measured):
+            return 0.0
+        posterior = self.posterior(level)
+        workspace, some = networks.workspace, networks.weights[spread(len(networks.weights), 12)]
+
+        def raw(rows: Rows) -> Tensor:
+            # A copy, so that the tables which it caches are freed at once.
+            return replace(posterior, blocks=[replace(rows)]).potential(workspace, some)
+
+        exact = sum(map_in_threads(raw, (block for rows in self.measured for block in rows.blocks)))
+        return float((exact - posterior.potential(workspace, some)).std())
+
+    def _record(self, networks: Networks, random: Random) -> Draws:
+        weights = networks.weights
+        probes = probe_points(self.problem.domain).to(weights).T.contiguous()
+        bounds = self.prior.bound(weights, random.uniform(len(weights)))
+        return Draws(
+            weights.new_zeros(1, len(weights), 0),
+            {self.problem.fields[0]: networks.workspace(weights, probes).output()[None]},
+            {"B": bounds[None]},
+            {"active_weights": (weights != 0).sum(1)[None], "width": networks.widths[None]},
+        )
+
+    def conclude(self, state: AdaptiveState) -> Outcome:
+        assert state.draws is not None and state.networks is not None
+        networks = Networks.join(state.networks)
+        networks = Networks.join([networks[spread(len(networks.weights), KEPT)]])
+        form = Form.raw(self.problem.fields[0], self.problem.space, networks.workspace)
+        stats = state.draws.stats | state.draws.watched
+        details: dict[str, Any] = {
+            "clip": self.clip,
+            "shift_on_refining": state.shift,
+            "searches": [finds.searches for finds in state.finds],
+            "network": {name: _summary(values.flatten()) for name, values in stats.items()},
+        }
+        standard = networks.weights.new_zeros(len(networks.weights), 0)
+        doubts = self._doubts(state, networks)
+        return Outcome(state.draws, [Ensemble(form, networks.weights)], standard, doubts, details)
+
+    def _doubts(self, state: AdaptiveState, networks: Networks) -> list[tuple[str, str]]:
+        doubts = state.standings.doubts(self.settings.sampler.searches)
+        if not state.shift < TOLERATED_SHIFT:
+            doubts.append((
+                "unresolved",
+                "the measurements were averaged over small cells, which could move the answer by "
+                f"{state.shift:.2g} sd. The cells are refined only once the searches agree.",
+            ))  # fmt: skip
+        if any(finds.is_truncated for finds in state.finds):
+            doubts.append((
+                "unconverged",
+                f"the posterior is spread over more than the {FINALISTS} basins that a chain "
+                "jumps between, so all chains may neglect the same ones. Use model=calibrated.",
+            ))  # fmt: skip
+        if networks.room >= MOST_RIDGES:
+            doubts.append((
+                "unresolved",
+                f"searches stop growing at {MOST_RIDGES} neurons, and these data may need more.",
+            ))  # fmt: skip
+        some = networks.weights[spread(len(networks.weights), 32)]
+        reach = float(self.posterior().reach(networks.workspace, some).median())
+        if self.settings.network.clip is None and reach > self.clip:
+            doubts.append((
+                "unresolved",
+                f"the field reaches the cutoff at {self.clip:.3g}, which was guessed "
+                "from the data. Set network.clip above the field's largest size.",
+            ))  # fmt: skip
+        return doubts
+
+
+def _summary(values: Tensor) -> dict[str, Any]:
+    """The mean and 95% interval, and for whole numbers the share of the draws that each has."""
+    low, high = torch.quantile(
+        values.double(), values.new_tensor([0.025, 0.975], dtype=torch.float64)
+    ).tolist()
+    summary: dict[str, Any] = {"mean": float(values.double().mean()), "q025": low, "q975": high}
+    if not values.is_floating_point():
+        counts = sorted(Counter(values.tolist()).items())
+        summary["probabilities"] = {str(value): count / len(values) for value, count in counts}
+    return summary

@@ -1,0 +1,1 @@
+"""The posterior of networks with Gaussian weights, most of which can be integrated out."""

@@ -1,0 +1,150 @@
+"""A Markov chain on the hidden weights H and the unknown numbers z, with the rest integrated out.
+
+A cycle is one move of H, and then several independence moves of z, evaluated in one batch. The free
+weights are drawn with each accepted move. H usually moves by redrawing a share of its neurons from
+their prior. Paper 1's unnormalised prior holds it more tightly, and needs `swaps` or `hamiltonian`.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from bpinn_cli.numerics.network import Network
+from bpinn_cli.numerics.random import Random, spread
+from bpinn_cli.posteriors.network.hamiltonian import can_leap, leapt
+from bpinn_cli.posteriors.network.swaps import can_swap, swapped
+from bpinn_cli.samplers.base import independence_chain
+from bpinn_cli.samplers.transport import Mixture
+from bpinn_cli.solvers.network.calibration import Fit
+from bpinn_cli.solvers.network.conditional import Conditional
+from bpinn_cli.solvers.network.system import System
+
+
+@dataclass(frozen=True)
+class Position:
+    """`hidden` is by field. `step` is the size of a move of it, as a share of the largest."""
+
+    hidden: list[Tensor]
+    standard: Tensor
+    free: Tensor
+    log_density: float = -math.inf
+    step: float = 1.0
+
+
+@dataclass(frozen=True)
+class Path:
+    """Cycles of K moves. Each field's `hidden` is (cycles, P), and the rest (cycles, K, ...)."""
+
+    hidden: list[Tensor]
+    standard: Tensor
+    free: Tensor
+    probes: Tensor
+    accepted: Tensor
+    failed: Tensor
+
+    @property
+    def _moves(self) -> tuple[Tensor, ...]:
+        return self.standard, self.free, self.probes, self.accepted, self.failed
+
+    @staticmethod
+    def join(paths: list[Path]) -> Path:
+        hidden = map(torch.cat, zip(*(path.hidden for path in paths), strict=True))
+        moves = map(torch.cat, zip(*(path._moves for path in paths), strict=True))
+        return Path(list(hidden), *moves)
+
+    def thinned(self, cycles: int) -> Path:
+        rows = spread(len(self.free), cycles)
+        return Path([own[rows] for own in self.hidden], *(part[rows] for part in self._moves))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    system: System
+    guides: list[Fit]
+    proposal: Mixture
+    moves: int
+
+    def start(self, random: Random) -> Position:
+        """Hidden weights from their prior. The chain takes its first proposal of the rest."""
+        model = self.system.model
+        hidden = [random.normal(len(field.hidden)) for field in model.fields]
+        return Position(hidden, model.standard, model.free)
+
+    def given(self, hidden: list[Tensor]) -> Conditional:
+        fields = self.system.model.fields
+        if fields[0].is_learned:
+            return Conditional(self.system, self.guides)
+        changed = (field.with_hidden(own) for field, own in zip(fields, hidden, strict=True))
+        return Conditional(self.system.with_fields(changed), self.guides)
+
+    def run(
+        self, position: Position, cycles: int, adapt: bool, random: Random
+    ) -> tuple[Position, Path]:
+        conditional, paths = self.given(position.hidden), []
+        for _ in range(cycles):
+            if math.isfinite(position.log_density) and len(position.hidden[0]):
+                position, conditional = self._move_hidden(position, conditional, adapt, random)
+            position, path = self._move_numbers(position, conditional, random)
+            paths.append(path)
+        return position, Path.join(paths)
+
+    def _move_hidden(
+        self, position: Position, conditional: Conditional, adapt: bool, random: Random
+    ) -> tuple[Position, Conditional]:
+        step, expected, wanted = position.step, 0.0, 0.3
+        if can_swap(self.system):
+            layer, expected = swapped(self.system, position.hidden[0], position.standard, random)
+            hidden = [layer]
+        elif can_leap(self.system):
+            layers, expected = leapt(
+                self.system, position.hidden[0], position.standard, step, random
+            )
+            hidden, wanted = [layers], 0.7
+        else:
+            fields = zip(self.system.model.fields, position.hidden, strict=True)
+            hidden = [_redrawn(field.form.network, own, step, random) for field, own in fields]
+        offered = self.given(hidden)
+        free, log_density = offered.draw(
+            position.standard[None], random.normal(1, len(position.free))
+        )
+        log_ratio = log_density - position.log_density - expected
+        if adapt:
+            chance = float(log_ratio.clamp(max=0).exp())
+            position = replace(position, step=min(1.0, max(0.01, step * math.exp(chance - wanted))))
+        if not random.accepts(log_ratio):
+            return position, conditional
+        return replace(
+            position, hidden=hidden, free=free[0], log_density=float(log_density)
+        ), offered
+
+    def _move_numbers(
+        self, position: Position, conditional: Conditional, random: Random
+    ) -> tuple[Position, Path]:
+        offered = self.proposal.draw(self.moves, random)
+        free, log_density = conditional.draw(offered, random.normal(self.moves, len(position.free)))
+        # The present state goes last, where the path's index -1 finds it.
+        standard = torch.cat([offered, position.standard[None]])
+        free = torch.cat([free, position.free[None]])
+        log_density = torch.cat([log_density, log_density.new_tensor([position.log_density])])
+        log_weights = log_density - self.proposal.log_density(standard)
+        held = torch.tensor(independence_chain(float(log_weights[-1]), log_weights[:-1], random))
+        standard, free = standard[held], free[held]
+        probes = conditional.system.probes(free)
+        accepted = (held == torch.arange(self.moves)).to(free.device)
+        parts = (standard, free, probes, accepted, log_density[:-1].isinf())
+        path = Path([own[None] for own in position.hidden], *(part[None] for part in parts))
+        moved = Position(
+            position.hidden, standard[-1], free[-1], float(log_density[held[-1]]), position.step
+        )
+        return moved, path
+
+
+def _redrawn(network: Network, hidden: Tensor, share: float, random: Random) -> Tensor:
+    chosen = [
+        (random.uniform(neurons) < share).repeat_interleave(inputs + 1)
+        for inputs, neurons in pairwise(network.sizes[:-1])
+    ]
+    return torch.where(torch.cat(chosen), random.normal(len(hidden)), hidden)

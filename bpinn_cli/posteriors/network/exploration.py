@@ -1,0 +1,62 @@
+"""A search for other optima of the parameters, from starts spread over their prior."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import torch
+
+from bpinn_cli.numerics.random import Random
+from bpinn_cli.numerics.workers import map_in_threads
+from bpinn_cli.solvers.network.calibration import Calibration, Fit
+from bpinn_cli.solvers.network.mode import find_mode
+from bpinn_cli.solvers.network.system import System
+
+NEGLIGIBLE = 8.0
+"""An optimum this many nats below the best has no weight worth sampling."""
+APART = 4.0
+MOST_TWINS = 8
+
+
+def optima(calibration: Calibration, fit: Fit, starts: int, random: Random) -> list[Fit]:
+    """The distinct optima that matter, best first. `fit` is among them unless it is outdone."""
+    posterior, model = calibration.posterior, fit.model
+    if not posterior.count:
+        return [fit]
+    system = System.of(posterior, model)
+    engine = torch.quasirandom.SobolEngine(posterior.count, True, int(random.numpy.integers(2**31)))
+    guesses = torch.special.ndtri(0.02 + 0.96 * engine.draw(8, dtype=torch.float64))[:starts]
+    guesses = torch.cat([guesses.to(model.standard), _twins(system)])
+
+    def descend(guess: torch.Tensor) -> Fit | None:
+        standard = torch.cat([guess, model.standard[posterior.count :]])
+        point = find_mode(system, steps=16, start=standard)
+        is_new = point.promise < 0.5 and _is_apart(fit, point.moved()[1])
+        return Fit.of(point, fit.stiffness) if is_new else None
+
+    found = [fit]
+    others = (other for other in map_in_threads(descend, guesses) if other)
+    for other in sorted(others, key=lambda other: -other.log_evidence):
+        if all(_is_apart(known, other.model.standard) for known in found):
+            found.append(replace(other, shift=fit.shift))
+    found.sort(key=lambda other: -other.log_evidence)
+    return [other for other in found if other.log_evidence >= found[0].log_evidence - NEGLIGIBLE]
+
+
+def _twins(system: System) -> torch.Tensor:
+    """The optimum with one or two parameters negated, where that fits as well, as in a square."""
+    model, posterior, count = system.model, system.posterior, system.posterior.count
+    priors = posterior.problem.parameters.values()
+    negated = {i: p.standard(-p.value(model.standard[i])) for i, p in enumerate(priors)}
+    signed = [index for index, z in negated.items() if z.abs() < 6]
+    flips = [(), *combinations(signed, 1), *combinations(signed, 2)]
+    mirrored = model.standard.repeat(len(flips), 1)
+    for row, flipped in zip(mirrored, flips, strict=True):
+        for index in flipped:
+            row[index] = negated[index]
+    residual = system.residual(model.free.expand(len(flips), -1), posterior.numbers(mirrored))
+    energy = residual.square().sum(1) / 2
+    return mirrored[1:, :count][energy[1:] < energy[0] + 100][:MOST_TWINS]
+
+
+def _is_apart(fit: Fit, standard: torch.Tensor) -> bool:
+    return bool(fit.answer.whiten(standard[None]).norm() > APART)

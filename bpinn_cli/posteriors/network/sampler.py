@@ -1,0 +1,231 @@
+"""The posterior with Gaussian weights: find a model that is fine enough, then sample it."""
+
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from bpinn_cli.numerics.random import Random, spread
+from bpinn_cli.numerics.workers import map_in_processes, map_in_threads, pieces
+from bpinn_cli.posteriors.network.collapsed import Kernel, Path, Position
+from bpinn_cli.posteriors.network.effort import Effort
+from bpinn_cli.posteriors.network.exploration import optima
+from bpinn_cli.posteriors.network.laplace import approximate, draw
+from bpinn_cli.posteriors.network.outcome import KEPT_DRAWS, KEPT_NETWORKS, outcome
+from bpinn_cli.posteriors.network.state import GaussianState
+from bpinn_cli.samplers.base import Budget, Draws, Outcome
+from bpinn_cli.samplers.transport import Bend, Mixture, Tuning
+from bpinn_cli.solvers.base import TOLERATED_SHIFT
+from bpinn_cli.solvers.network.calibration import Calibration, Fit
+from bpinn_cli.solvers.network.checks import shift_with_finer_model, shift_with_raw_data
+from bpinn_cli.solvers.network.conditional import Conditional
+from bpinn_cli.solvers.network.features import retuned
+from bpinn_cli.solvers.network.reduction import is_averaged, with_projections
+from bpinn_cli.solvers.network.refinement import Refinement
+from bpinn_cli.solvers.network.system import System
+
+TUNING_ROUNDS = 8
+EFFICIENT = 0.72
+MOST_RETRIES = 3
+
+
+class GaussianSampler:
+    def __init__(
+        self, calibration: Calibration, refine: Callable[[Refinement, Random], Refinement]
+    ) -> None:
+        self.calibration, self.posterior, self.refine = calibration, calibration.posterior, refine
+        self.settings = calibration.settings
+
+    def start(self) -> GaussianState:
+        return GaussianState(stage="fitting", refinement=Refinement())
+
+    def advance(self, state: GaussianState, random: Random) -> GaussianState:
+        if not state.refinement.is_done:
+            refinement = self.refine(state.refinement, random)
+            return replace(state, stage=refinement.stage, refinement=refinement)
+        system = System.of(self.posterior, state.pair.fit.model)
+        if state.guides is None:
+            return self._explore(state, system, random)
+        if state.proposal is None:
+            return self._approximate(state, system, random)
+        if state.tuning:
+            return self._tune(state, system, random)
+        return (self._sample if state.moves else self._warm_up)(state, system, random)
+
+    def _effort(self, system: System) -> Effort:
+        return Effort(system, self.settings)
+
+    def _retry(self, state: GaussianState, fit: Fit) -> GaussianState:
+        """Refine again, from this fit."""
+        refinement, retries = Refinement(retuned(self.calibration, fit)), state.retries + 1
+        return GaussianState(
+            stage="refining", step=state.step, refinement=refinement, retries=retries
+        )
+
+    def _with_exact_data(self, state: GaussianState) -> GaussianState:
+        """Start again from the same network, with the measurements no longer averaged."""
+        pair, model = state.pair, with_projections(self.posterior, state.pair.fit.model)
+        fit = self.calibration.fit(model, pair.fit.stiffness, rounds=2, tune=False, steps=6)
+        refinement = replace(state.refinement, best=replace(pair, fit=replace(fit, shift=0.0)))
+        return GaussianState(stage="refining", step=state.step, refinement=refinement)
+
+    def _may_retry(self, state: GaussianState) -> bool:
+        has_room = state.refinement.learner is None and len(state.pair.finer.model.free) <= 700
+        return self.settings.model == "calibrated" and state.retries < MOST_RETRIES and has_room
+
+    def _explore(self, state: GaussianState, system: System, random: Random) -> GaussianState:
+        fit, effort = state.pair.fit, self._effort(system)
+        guides = optima(self.calibration, fit, effort.starts, random)
+        if not any(guide is fit for guide in guides) and self._may_retry(state):
+            return self._retry(state, guides[0])
+        state = replace(state, stage="approximating", guides=guides)
+        return _with_proposal(state, self.posterior.count) if effort.wants_exact_draws() else state
+
+    def _approximate(self, state: GaussianState, system: System, random: Random) -> GaussianState:
+        assert state.guides is not None
+        guides, settings = state.guides, self.settings
+        effort = self._effort(system)
+        laplaces = state.laplaces or [
+            approximate(system, fit, effort.is_practical, random) for fit in guides
+        ]
+        state = replace(state, laplaces=laplaces)
+        if effort.wants_exact_draws(state.laplace_error):
+            return _with_proposal(state, self.posterior.count)
+        budget = Budget.of(settings, 8000)
+        count = budget.block(state, 1000)
+        standard, free = draw(laplaces, count * budget.chains, random)
+        probes = system.probes(free)
+        if state.kept is None:
+            kept, flags = slice(KEPT_DRAWS), standard.new_zeros(1, 0)
+            hidden = [field.hidden[None] for field in system.model.fields]
+            path = Path(
+                hidden, standard[None, kept], free[None, kept], probes[None, kept], flags, flags
+            )
+            state = self._checked(replace(state, kept=path), system, standard[:12], free[:12])
+            if state.guides is None:
+                return state
+        chains = (budget.chains, count)
+        block = self._draws(standard.unflatten(0, chains), probes.unflatten(0, chains))
+        return replace(budget.extend(state, block), stage="sampling")
+
+    def _checked(
+        self, state: GaussianState, system: System, standard: Tensor, free: Tensor
+    ) -> GaussianState:
+        """With the resolution checked at these draws, or sent back to refine if that fails."""
+        assert state.guides is not None
+        pair, shift = state.pair, shift_with_raw_data(system, standard, free)
+        if shift > TOLERATED_SHIFT >= pair.shift and is_averaged(pair.fit.model):
+            return self._with_exact_data(state)
+        # Laplace's own checks cover a tangent space, as its draws stay near the mode.
+        is_local = pair.fit.model.is_learned and not state.proposal
+        if self.settings.model == "calibrated" and not is_local:
+            finer = shift_with_finer_model(
+                self.posterior, pair.fit, pair.finer, state.guides, standard
+            )
+            shift = max(shift, finer)
+        if shift > TOLERATED_SHIFT and self._may_retry(state):
+            return self._retry(state, pair.finer)
+        return replace(state, shift=shift)
+
+    def _run(
+        self, state: GaussianState, kernel: Kernel, draws: int, random: Random
+    ) -> tuple[list[Position], list[Path]]:
+        def run(chain: int) -> tuple[Position, Path]:
+            stream = random.branch(chain)
+            position = state.positions[chain] if state.positions else kernel.start(stream)
+            return kernel.run(position, -(-draws // kernel.moves), not state.moves, stream)
+
+        positions, paths = zip(*map_in_processes(run, range(self.settings.chains)), strict=True)
+        return list(positions), list(paths)
+
+    def _tune(self, state: GaussianState, system: System, random: Random) -> GaussianState:
+        assert state.guides is not None and state.proposal is not None and state.tuning is not None
+        proposal, before = state.proposal, state.tuning
+        conditional = Conditional(system, state.guides)
+        count = min(32 * (1 + len(self.posterior.unknowns)), 8 * self._effort(system).block)
+        points, noise = proposal.draw(count, random), random.normal(count, system.size)
+        parts = map_in_threads(
+            lambda part: conditional.draw(points[part], noise[part])[1], pieces(count, 32)
+        )
+        tuning = Tuning(
+            [*before.tried, proposal],
+            [*before.points, points],
+            [*before.log_targets, torch.cat(parts)],
+        )
+        if tuning.efficiency > EFFICIENT and not before.tried:
+            return replace(state, tuning=None)
+        is_last = (
+            tuning.efficiency > EFFICIENT - 0.03 * len(tuning.tried)
+            or len(tuning.tried) == TUNING_ROUNDS
+        )
+        return replace(state, proposal=tuning.refitted(), tuning=None if is_last else tuning)
+
+    def _warm_up(self, state: GaussianState, system: System, random: Random) -> GaussianState:
+        assert state.guides is not None and state.proposal is not None
+        kernel = Kernel(system, state.guides, state.proposal, 6)
+        positions, paths = self._run(
+            state, kernel, 36 if self._effort(system).block < 256 else 72, random
+        )
+        path, step = Path.join(paths), statistics.median(position.step for position in positions)
+        state = replace(state, positions=positions, rounds=state.rounds + 1)
+        if step < 0.6 and state.rounds < 3:
+            return state
+        state = replace(state, stage="sampling", moves=_moves_a_cycle(path, step))
+        given = kernel.given(positions[0].hidden)
+        standard = path.standard.flatten(0, 1)[spread(path.accepted.numel(), 12)]
+        free, log_density = given.draw(standard, random.normal(len(standard), system.size))
+        solved = log_density.isfinite()
+        return (
+            self._checked(state, given.system, standard[solved], free[solved])
+            if solved.sum() > 1
+            else replace(state, shift=math.inf)
+        )
+
+    def _sample(self, state: GaussianState, system: System, random: Random) -> GaussianState:
+        assert state.guides is not None and state.proposal is not None
+        budget = self._effort(system).budget
+        count = budget.block(state, self._effort(system).block)
+        kernel = Kernel(system, state.guides, state.proposal, state.moves)
+        positions, paths = self._run(state, kernel, count, random)
+        standard, probes, accepted = (
+            torch.stack([getattr(path, name).flatten(0, 1)[:count] for path in paths])
+            for name in ("standard", "probes", "accepted")
+        )
+        block = replace(self._draws(standard, probes), stats={"accepted": accepted})
+        # A network's weights are many, so only evenly spread cycles are kept.
+        share = count / (count + (state.draws.length if state.draws else 0))
+        kept = [Path.join(paths).thinned(math.ceil(KEPT_NETWORKS * share))]
+        if state.kept:
+            kept.insert(0, state.kept.thinned(math.ceil(KEPT_NETWORKS * (1 - share))))
+        return budget.extend(replace(state, positions=positions, kept=Path.join(kept)), block)
+
+    def _draws(self, standard: Tensor, probes: Tensor) -> Draws:
+        problem = self.posterior.problem
+        fields = zip(self.posterior.fields, probes.unbind(2), strict=True)
+        return Draws(
+            standard, {f: own.exp() if f in problem.positive else own for f, own in fields}
+        )
+
+    def conclude(self, state: GaussianState) -> Outcome:
+        return outcome(self.calibration, state)
+
+
+def _with_proposal(state: GaussianState, parameters: int) -> GaussianState:
+    assert state.guides is not None
+    bends = [Bend.straight(fit.answer.mean, fit.answer.root, parameters) for fit in state.guides]
+    evidence = bends[0].mean.new_tensor([fit.log_evidence for fit in state.guides])
+    proposal = Mixture((evidence / 2).softmax(0), bends)
+    tuning = Tuning([], [], []) if len(bends[0].mean) else None
+    return replace(state, stage="warming up", proposal=proposal, tuning=tuning)
+
+
+def _moves_a_cycle(path: Path, step: float) -> int:
+    """Few where the hidden weights matter: where they move slowly, or move a probe by much."""
+    probes = path.probes.flatten(2)
+    between = probes.mean(1).var(0) / probes.flatten(0, 1).var(0)
+    acceptance = float(path.accepted.double().mean().clamp(min=0.01))
+    excess = float(between.max()) - (2 / acceptance - 1) / path.accepted.shape[1]
+    return 32 if step > 0.9 and excess < 0.12 else 8 if step > 0.5 and excess < 0.25 else 3

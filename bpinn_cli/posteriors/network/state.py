@@ -1,0 +1,39 @@
+"""How far a run with Gaussian weights has come."""
+
+from dataclasses import dataclass
+
+from bpinn_cli.posteriors.network.collapsed import Path, Position
+from bpinn_cli.posteriors.network.laplace import Laplace
+from bpinn_cli.samplers.base import State
+from bpinn_cli.samplers.transport import Mixture, Tuning
+from bpinn_cli.solvers.network.calibration import Fit
+from bpinn_cli.solvers.network.refinement import Pair, Refinement
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaussianState(State):
+    """Each stage fills in its part, in this order. `guides` are the optima that matter."""
+
+    refinement: Refinement
+    retries: int = 0
+    guides: list[Fit] | None = None
+    laplaces: list[Laplace] | None = None
+    proposal: Mixture | None = None
+    tuning: Tuning | None = None
+    """Set while the proposal is being fitted."""
+    positions: list[Position] | None = None
+    rounds: int = 0
+    moves: int = 0
+    """The moves of z in a cycle. Zero until the warm-up ends."""
+    kept: Path | None = None
+    """The draws whose fields can be evaluated anywhere."""
+    shift: float = 0.0
+
+    @property
+    def pair(self) -> Pair:
+        assert self.refinement.best is not None
+        return self.refinement.best
+
+    @property
+    def laplace_error(self) -> float:
+        return max(laplace.error for laplace in self.laplaces or ())

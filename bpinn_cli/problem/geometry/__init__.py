@@ -1,0 +1,1 @@
+"""Domains, and the regions in them."""

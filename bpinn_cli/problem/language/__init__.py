@@ -1,0 +1,1 @@
+"""The expression language: text into sympy, and sympy into numbers."""

@@ -1,0 +1,111 @@
+"""Symbols for fields and their derivatives, and the calculus on them.
+
+A *jet* is one partial derivative of one field. Each is a plain symbol, such as `u[t,x]`, so that
+an equation is an ordinary expression in coordinates, parameters and jets. Users' names cannot
+hold brackets, so the two never collide.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import sympy
+from sympy import Expr, Symbol
+
+from bpinn_cli.errors import InputError
+from bpinn_cli.numerics.polynomials import Order
+from bpinn_cli.problem.language.functions import sign, step
+
+TIME = "t"
+
+
+class Jet(NamedTuple):
+    field: str
+    along: tuple[str, ...] = ()
+
+    @property
+    def symbol(self) -> Symbol:
+        return Symbol(f"{self.field}[{','.join(self.along)}]")
+
+    def order(self, arguments: tuple[str, ...]) -> Order:
+        """How many times it is differentiated along each of the field's arguments."""
+        return tuple(self.along.count(argument) for argument in arguments)
+
+    def __str__(self) -> str:
+        if not self.along:
+            return self.field
+        separator = "" if all(len(name) == 1 for name in self.along) else "_"
+        return f"{self.field}_{separator.join(self.along)}"
+
+
+def jets_in(*expressions: Expr) -> list[Jet]:
+    """The jets that the expressions use, in a fixed order."""
+    names = {symbol.name for expression in expressions for symbol in expression.free_symbols}
+    parts = (name[:-1].split("[") for name in sorted(names) if name.endswith("]"))
+    return [Jet(field, tuple(filter(None, along.split(",")))) for field, along in parts]
+
+
+def normal_symbol(coordinate: str) -> Symbol:
+    """One component of the boundary's outward unit normal."""
+    return Symbol(f"normal({coordinate})")
+
+
+def show(expression: Expr) -> str:
+    """The expression as a user would write it."""
+    plain = expression.xreplace({jet.symbol: Symbol(str(jet)) for jet in jets_in(expression)})
+    short = plain.xreplace({number: sympy.Float(number, 7) for number in plain.atoms(sympy.Float)})
+    return str(sympy.sstr(short, full_prec=False)).replace("**", "^")
+
+
+@dataclass(frozen=True)
+class Space:
+    """The coordinates, and each field's arguments among them."""
+
+    coordinates: tuple[str, ...]
+    arguments: Mapping[str, tuple[str, ...]]
+
+    @property
+    def spatial(self) -> tuple[str, ...]:
+        return tuple(name for name in self.coordinates if name != TIME)
+
+    def columns(self, field: str) -> list[int]:
+        return [self.coordinates.index(name) for name in self.arguments[field]]
+
+    def check_time_is_named(self) -> None:
+        """Before `spatial` is used: time under another name would silently count as space."""
+        for name in self.spatial:
+            if name.casefold() == "time":
+                raise InputError(f"this would count '{name}' as a direction in space. Name it t.")
+
+    def varies_along(self, expression: Expr) -> set[str]:
+        """The coordinates that the expression holds, itself or through its fields."""
+        through = {x for jet in jets_in(expression) for x in self.arguments[jet.field]}
+        return through | {x for x in self.coordinates if expression.has(Symbol(x))}
+
+    def derivative(self, expression: Expr, *along: str) -> Expr:
+        """The total derivative, by the chain rule through every jet."""
+        for coordinate in along:
+            terms = [expression.diff(Symbol(coordinate))]
+            for jet in jets_in(expression):
+                if coordinate in self.arguments[jet.field]:
+                    higher = Jet(jet.field, tuple(sorted((*jet.along, coordinate))))
+                    terms.append(expression.diff(jet.symbol) * higher.symbol)
+            expression = sympy.Add(*terms)
+        return expression
+
+    def substitute(self, expression: Expr, fields: Mapping[str, Expr]) -> Expr:
+        """Replace fields, and with them their derivatives, by expressions."""
+        return expression.xreplace(
+            {
+                jet.symbol: self.derivative(fields[jet.field], *jet.along)
+                for jet in jets_in(expression)
+                if jet.field in fields
+            }
+        )
+
+
+def is_affine(expression: Expr, symbols: list[Symbol]) -> bool:
+    """Whether the expression is a constant plus a linear combination of the symbols."""
+    # A jump has derivative zero, and yet is not constant.
+    parts = [*expression.atoms(sign, step), *(expression.diff(symbol) for symbol in symbols)]
+    return not any(part.has(*symbols) for part in parts)

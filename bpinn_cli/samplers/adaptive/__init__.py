@@ -1,1 +1,0 @@
-"""Sampling paper 2's posterior."""

@@ -1,1 +1,0 @@
-"""Sampling networks with Gaussian weights, most of which can be integrated out."""

@@ -1,1 +1,0 @@
-"""Sampling networks in which nearly every weight is off."""

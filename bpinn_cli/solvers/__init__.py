@@ -1,0 +1,1 @@
+"""Unknowns into fields and predictions. A solver knows its own error, and how to refine."""

@@ -1,0 +1,1 @@
+"""Fields as physics-informed networks with Gaussian weights."""

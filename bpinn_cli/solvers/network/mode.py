@@ -1,0 +1,197 @@
+"""The posterior's mode in a fixed basis, and the Gaussian around it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from bpinn_cli.noise.level import noise_moments
+from bpinn_cli.numerics.qr import inverse, log_determinant, solve, triangle
+from bpinn_cli.solvers.network.answer import Answer
+from bpinn_cli.solvers.network.model import Model
+from bpinn_cli.solvers.network.system import System
+from bpinn_cli.solvers.network.terms import Values
+
+CONVERGED = 1e-3
+"""A Gauss-Newton step that promises fewer nats than this is not taken."""
+LONGEST_STEP = 1.5
+"""In prior sd of any parameter."""
+
+
+@dataclass(frozen=True)
+class Regression:
+    """The Gaussian law of c given z: upper (c - free) + slopes (z - standard) + pull is white."""
+
+    free: Tensor
+    standard: Tensor
+    upper: Tensor
+    slopes: Tensor
+    pull: Tensor
+
+    def __call__(self, standard: Tensor, noise: Tensor | float = 0.0) -> Tensor:
+        """c at each of the (B, unknowns) z: its mean, moved by standard normal noise."""
+        change = (standard - self.standard)[:, : self.slopes.shape[1]]
+        return self.free + solve(self.upper[None], noise - self.pull - change @ self.slopes.T)
+
+
+class Linearisation:
+    """The Gaussian in (c, parameters) that one linearisation gives, with sigma held fixed."""
+
+    def __init__(
+        self, system: System, free: Tensor, standard: Tensor, around: Sequence[Values] = ()
+    ) -> None:
+        self.system, self.free, self.standard = system, free, standard
+        size, count = system.size, system.posterior.count
+        self.numbers = system.posterior.numbers(standard[None])
+        physics, self.data = system.rows(free[None], self.numbers, joint=True, around=around)
+        self.prior = triangle(physics)[0]
+        kept, self.log_volume = system.normalised(self.prior)
+        on_parameters = torch.cat([free.new_zeros(count, size), torch.eye(count).to(free)], 1)
+        on_parameters = torch.cat([on_parameters, standard[:count, None]], 1)
+        factor = triangle(torch.cat([kept.T, on_parameters.T, self.data[0]], 1))
+        self.factor, self.pull = factor[:-1, :-1], factor[:-1, -1]
+        self.energy = float(factor[:, -1].square().sum().nan_to_num(math.inf)) / 2
+        self.promise = float(self.pull.square().sum().nan_to_num(math.inf)) / 2
+
+    @cached_property
+    def step(self) -> Tensor:
+        return -solve(self.factor[None], self.pull[None])[0]
+
+    def moved(self, share: float = 1.0) -> tuple[Tensor, Tensor]:
+        """c and z after this share of the step."""
+        size, standard = self.system.size, self.standard.clone()
+        standard[: len(self.step) - size] += share * self.step[size:]
+        return self.free + share * self.step[:size], standard
+
+    @property
+    def regression(self) -> Regression:
+        size = self.system.size
+        upper, slopes = self.factor[:size, :size], self.factor[:size, size:]
+        return Regression(self.free, self.standard, upper, slopes, self.pull[:size])
+
+    @cached_property
+    def root(self) -> Tensor:
+        """A square root of the covariance of (c, parameters)."""
+        return inverse(self.factor)
+
+    @property
+    def _observed_rows(self) -> tuple[Tensor, ...]:
+        counts = [len(term.target) for term in self.system.data]
+        return self.data[0, :, -sum(counts) :].split(counts, 1)
+
+    @cached_property
+    def spent(self) -> list[float]:
+        """How many of each observation's degrees of freedom the fit uses up."""
+        return [float((self.root.T @ rows[:-1]).square().sum()) for rows in self._observed_rows]
+
+    @cached_property
+    def noise(self) -> tuple[Tensor, Tensor]:
+        """The mean and sd of each inferred sigma, on its standard scale, given the rest."""
+        moments = []
+        for index, observation in enumerate(self.system.posterior.problem.observations):
+            if not isinstance(observation.sigma, float):
+                rows, sigma = self._observed_rows[index], self.numbers.sigmas[index]
+                residual = rows[-1] + self.step @ rows[:-1]
+                squares = float(residual.square().sum() * sigma.squeeze() ** 2)
+                squares += self.system.data[index].rest
+                freedom = len(observation.data.values) - self.spent[index]
+                moments.append(noise_moments(observation.sigma_prior, squares, freedom))
+        mean, sd = self.free.new_tensor(moments).reshape(-1, 2).T
+        return mean, sd
+
+    @cached_property
+    def amplitudes(self) -> list[float]:
+        """For each field, MacKay's update of the output layer's prior sd.
+
+        Only directions that the data fix, and the physics does not, count as evidence. So where
+        the physics fixes the field, the prior grows until the whole field costs about one nat.
+        """
+        model, size = self.system.model, self.system.size
+        states = self.system.state_size
+        informed = 1 - self.root[:size, :size].square().sum(1)
+        # A state is judged with the coefficients held, as the parameters are.
+        informed[:states] = inverse(self.prior[:states, :states]).square().sum(1)
+        informed[:states] -= self.root[:states, :states].square().sum(1)
+        free = self.moved()[0]
+        return [
+            math.sqrt(
+                (field.amplitude**2 * float(free[block].square().sum()) + 1)
+                / (max(float(informed[block].sum()), 0) + 1)
+            )
+            for field, block in zip(model.fields, model.blocks, strict=True)
+        ]
+
+    @cached_property
+    def log_evidence(self) -> float:
+        """Of the data, less the physics' own least misfit, so that failing to resolve it counts."""
+        system = self.system
+        held = self.standard.clone()
+        held[: system.posterior.count] = 0
+        misfit = self.energy - self.promise + float(system.remainder(held[None], self.numbers))
+        if system.model.normalisation == "full":
+            misfit += float(self._rows_after_step[system.state_size :].square().sum()) / 2
+        volume = log_determinant(self.factor, len(self.factor)) - self.log_volume
+        wide = sum(math.log(f.amplitude) + f.amplitude**-2 / 2 for f in system.model.fields)
+        evidence = -misfit - float(volume) - wide
+        return evidence if math.isfinite(evidence) else -math.inf
+
+    @property
+    def _rows_after_step(self) -> Tensor:
+        return self.prior[:, :-1] @ self.step + self.prior[:, -1]
+
+    @property
+    def strain(self) -> float:
+        """The physics' weighted sum of squares after the step."""
+        states = self.moved()[0][: self.system.state_size]
+        return max(float(self._rows_after_step.square().sum() - states.square().sum()), 0.0)
+
+    @cached_property
+    def answer(self) -> Answer:
+        size, (free, standard) = self.system.size, self.moved()
+        count, (noise_mean, noise_sd) = self.system.posterior.count, self.noise
+        basis = self.system.probe_basis
+        return Answer(
+            torch.cat([standard[:count], noise_mean]),
+            torch.block_diag(self.root[size:, size:], noise_sd.diag()),
+            self.system.probes(free[None])[0],
+            torch.stack([(self.root[b].T @ m).norm(dim=0) for b, _, m in basis.parts.values()]),
+        )
+
+
+def find_mode(
+    system: System, around: Sequence[Values] = (), steps: int = 30, start: Tensor | None = None
+) -> Linearisation:
+    """Gauss-Newton from the model's point, or from the solution linearised `around` some jets.
+
+    A stiff physics term makes the valley narrow and curved, so that a good step often goes uphill
+    and the next one repairs it. Steps are therefore shortened only after three without a new best.
+    """
+    free, standard = system.model.free, system.model.standard if start is None else start
+    if around:
+        free, standard = _limited(Linearisation(system, free, standard, around), 1.0)
+    best = current = Linearisation(system, free, standard)
+    share, strikes = 1.0, 0
+    for _ in range(steps):
+        if best.promise < CONVERGED or share < 1e-3:
+            break
+        current = Linearisation(system, *_limited(current, share if current is best else 1.0))
+        if current.energy < best.energy or current.promise < min(CONVERGED, best.promise):
+            best, share, strikes = current, min(1.0, 2 * share), 0
+        elif (strikes := strikes + 1) >= (3 if share == 1 else 2) or math.isinf(current.energy):
+            current, share, strikes = best, share / 4, 0
+    return best
+
+
+def _limited(point: Linearisation, share: float) -> tuple[Tensor, Tensor]:
+    longest = max(point.step[point.system.size :].abs().tolist(), default=0.0)
+    return point.moved(share * min(1.0, LONGEST_STEP / (longest or 1.0)))
+
+
+def with_noise(point: Linearisation) -> Model:
+    """The model after the step, with each inferred sigma at its mean."""
+    free, standard = point.moved() if point.promise < 1 else (point.free, point.standard)
+    standard = torch.cat([standard[: point.system.posterior.count], point.noise[0]])
+    return point.system.model.at(free, standard)
