@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from sympy import Expr
+from sympy import Expr, log
 from torch import Tensor
 
 from bpinn_cli.problem.geometry.domain import Domain, Region
@@ -73,6 +73,15 @@ class Observation:
     def sigma_name(self) -> str:
         return f"sigma_{self.name}"
 
+    @property
+    def stated_sigma(self) -> float | None:
+        """None where the noise level is inferred."""
+        return self.sigma if isinstance(self.sigma, float) else None
+
+    def link(self, expression: Expr) -> Expr:
+        """The expression, on the scale where the noise is added."""
+        return log(expression) if self.lognormal else expression
+
     @cached_property
     def additive(self) -> Tensor:
         """The measurements, on the scale where the noise is added."""
@@ -122,7 +131,7 @@ class Problem:
     @property
     def unknowns(self) -> dict[str, Prior]:
         """The parameters, and then each noise level that is inferred."""
-        inferred = (o for o in self.observations if not isinstance(o.sigma, float))
+        inferred = (o for o in self.observations if o.stated_sigma is None)
         return {**self.parameters, **{o.sigma_name: o.sigma_prior for o in inferred}}
 
     @property

@@ -21,7 +21,9 @@ def field_scales(problem: Problem) -> dict[str, tuple[float, float]]:
     for name in problem.fields:
         direct = [o.data.values for o in problem.observations if o.of == Jet(name).symbol]
         values = torch.cat(direct) if direct else torch.zeros(0)
-        logged = any(o.lognormal and o.of.has(Jet(name).symbol) for o in problem.observations)
+        logged = any(
+            o.link(o.of) != o.of and o.of.has(Jet(name).symbol) for o in problem.observations
+        )
         # A few values, all at one place, say where the field is but not how much it varies.
         places = [o.data.points for o in problem.observations if o.of == Jet(name).symbol]
         varied = (

@@ -18,7 +18,7 @@ def check_paper_problem(problem: Problem) -> None:
             is_affine(expression, symbols) for expression in problem.expressions
         ),
         "normal noise with a stated sigma": all(
-            isinstance(o.sigma, float) and not o.lognormal for o in problem.observations
+            o.stated_sigma is not None and o.link(o.of) == o.of for o in problem.observations
         ),
     }
     for need, met in needs.items():

@@ -75,9 +75,9 @@ class PaperPosterior:
     def data_terms(self) -> list[Term]:
         terms = []
         for observation in self.problem.observations:
-            assert isinstance(observation.sigma, float)
+            assert observation.stated_sigma is not None
             term = compressed_term(self.problem, observation, self.degree)
-            terms.append(term.scaled(1 / observation.sigma).to(self.device))
+            terms.append(term.scaled(1 / observation.stated_sigma).to(self.device))
         return terms
 
     @cached_property

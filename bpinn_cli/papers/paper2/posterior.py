@@ -56,8 +56,10 @@ def measured_rows(problem: Problem, device: str = "cpu") -> list[Rows]:
     """Each observation, in units of its noise."""
     parts = []
     for observation in problem.observations:
-        assert isinstance(observation.sigma, float)
-        term = observation_term(problem, observation).scaled(1 / observation.sigma).to(device)
+        assert observation.stated_sigma is not None
+        term = (
+            observation_term(problem, observation).scaled(1 / observation.stated_sigma).to(device)
+        )
         rows = Rows.of(term, problem.domain.coordinates)
         if not all(part.isfinite().all() for part in (rows.target, *rows.coefficients.values())):
             raise InputError(f"the 'of' of '{observation.name}' is not finite at some of its rows.")

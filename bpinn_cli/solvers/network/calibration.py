@@ -73,7 +73,7 @@ class Calibration:
         def is_unexplained(observation: Observation, term: Term) -> bool:
             values = model.values(term.points, term.operator.jets) | parameters
             squares = float(term.residual(values).square().sum()) + term.rest
-            stated = observation.sigma if isinstance(observation.sigma, float) else 0.0
+            stated = observation.stated_sigma or 0.0
             most = max(observation.spread**2 / 2, 2 * stated**2)
             return squares / len(observation.data.values) > most
 

@@ -88,7 +88,7 @@ def _with_noise_of_residuals(posterior: GaussianPosterior, model: Model) -> Mode
     for observation, term in zip(
         posterior.problem.observations, posterior.measured(model), strict=True
     ):
-        if not isinstance(observation.sigma, float):
+        if observation.stated_sigma is None:
             residual = term.residual(model.values(term.points, term.operator.jets) | values)
             squares = float(residual.square().sum()) + term.rest
             count = len(observation.data.values)

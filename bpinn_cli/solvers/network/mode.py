@@ -92,7 +92,7 @@ class Linearisation:
         """The mean and sd of each inferred sigma, on its standard scale, given the rest."""
         moments = []
         for index, observation in enumerate(self.system.posterior.problem.observations):
-            if not isinstance(observation.sigma, float):
+            if observation.stated_sigma is None:
                 rows, sigma = self._observed_rows[index], self.numbers.sigmas[index]
                 residual = rows[-1] + self.step @ rows[:-1]
                 squares = float(residual.square().sum() * sigma.squeeze() ** 2)

@@ -115,8 +115,10 @@ class GaussianPosterior:
     def is_linear(self) -> bool:
         """Whether every residual is affine in the fields, whatever the parameters."""
         problem = self.problem
-        return not (problem.positive or any(o.lognormal for o in problem.observations)) and all(
-            is_affine(e, [jet.symbol for jet in jets_in(e)]) for e in problem.expressions
+        expressions = [relation.residual for relation in problem.relations]
+        expressions += [observation.link(observation.of) for observation in problem.observations]
+        return not problem.positive and all(
+            is_affine(e, [jet.symbol for jet in jets_in(e)]) for e in expressions
         )
 
     def numbers(self, standard: Tensor) -> Numbers:
@@ -125,9 +127,9 @@ class GaussianPosterior:
             for index, (name, prior) in enumerate(self.unknowns.items())
         }
         sigmas = [
-            standard.new_full((1, 1), o.sigma)
-            if isinstance(o.sigma, float)
-            else mapped[o.sigma_name][0]
+            mapped[o.sigma_name][0]
+            if o.stated_sigma is None
+            else standard.new_full((1, 1), o.stated_sigma)
             for o in self.problem.observations
         ]
         names = self.problem.parameters

@@ -152,7 +152,7 @@ def observation_term(
     problem: Problem, observation: Observation, packed: Compression | None = None
 ) -> Term:
     """The sum of squared errors, of the raw measurements unless they come `packed`."""
-    expression = sympy.log(observation.of) if observation.lognormal else observation.of
+    expression = observation.link(observation.of)
     values = observation.additive
     rows = packed or Compression(observation.data.points, torch.ones_like(values), values, 0.0)
     places = geometry(problem.domain, rows.nodes, expression)
