@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from bpinn_cli.inference import Inference
 from bpinn_cli.numerics.workers import cores
 from bpinn_cli.problem.reader import ProblemFile
 from bpinn_cli.results.checkpoint import load_checkpoint, save_checkpoint
 from bpinn_cli.results.folder import RunFolder
+from bpinn_cli.results.identity import Identity
 from bpinn_cli.results.report import write_report
 from bpinn_cli.results.result import Result
-from bpinn_cli.results.writer import identity, without_nan, write_draws, write_inputs, write_summary
+from bpinn_cli.results.writer import without_nan, write_draws, write_inputs, write_summary
 from bpinn_cli.samplers.base import State
 from bpinn_cli.settings import Settings
 
@@ -29,20 +29,17 @@ class Job:
     started: float = field(default_factory=time.time)
 
 
-def _identity(inference: Inference) -> dict[str, Any]:
-    return identity(inference.problem, inference.truth, inference.settings)
-
-
 def check_folder(job: Job) -> None:
     """Refuse a folder that holds anything but this job."""
-    RunFolder(job.out).check(_identity(Inference.of(job.source, job.settings)))
+    inference = Inference.of(job.source, job.settings)
+    RunFolder(job.out).check(Identity(job.source, job.settings, inference))
 
 
 @cores()
 def run(job: Job, progress: Callable[[str], None] = lambda stage: None) -> Result:
     """Start the run, go on with it, or return it at once if it is finished."""
     inference, folder = Inference.of(job.source, job.settings), RunFolder(job.out)
-    settings, meaning = inference.settings, _identity(inference)
+    settings, meaning = inference.settings, Identity(job.source, job.settings, inference)
     folder.check(meaning)
     if folder.is_finished:
         return Result.load(job.out)

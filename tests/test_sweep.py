@@ -70,6 +70,13 @@ def test_running_again_does_only_what_is_missing():
     assert not Path("sweep/tables/unfinished.csv").exists()
 
 
+def test_the_same_jobs_spelt_otherwise_are_not_run_again():
+    Path("decay.yaml").write_text(DECAY.replace("normal(0, 1)", "normal(0.0,1)"))
+    again = bpinn(*SWEEP, "problem=./decay.yaml", "seed=2,1", "network=tanh", "prior.u=1")
+    assert again.status == 0 and "0 of 2 jobs to run" in again.err
+    assert set(statuses()) == {"seed=1", "seed=2"}
+
+
 def test_another_sweep_or_other_data_is_refused_and_harms_nothing():
     before = snapshot(Path("sweep"))
     bpinn(*SWEEP, "seed=1,2", "draws=9").refused("holds a different sweep")

@@ -73,8 +73,7 @@ def _member(combination: Combination, request: Request | InputError) -> Member:
     built_in = request.problem if isinstance(request.problem, str) else None
     chosen = request.settings.model_dump(exclude_defaults=True)
     meaning = {"problem": request.name, "pde": built_in, "settings": chosen}
-    # A problem file and its data may have changed since, under the same name.
-    return Member(values, meaning, None if built_in else partial(_check_inputs, request))
+    return Member(values, meaning, partial(_check_inputs, request), reads_files=not built_in)
 
 
 def _check_inputs(request: Request, folder: Path) -> None:

@@ -23,9 +23,12 @@ SECTIONS = (
 
 @dataclass(frozen=True)
 class ProblemFile:
+    """`folder` is where its data files were found."""
+
     text: str
     problem: Problem
     truth: Truth
+    folder: Path | None = None
 
 
 def read_problem(path: Path, with_data: bool = True) -> ProblemFile:
@@ -52,7 +55,7 @@ def parse_problem(text: str, origin: str, folder: Path | None) -> ProblemFile:
             if isinstance(observation.source, Design):
                 with entry.located():
                     require_truth(observation, problem, truth)
-    return ProblemFile(text, problem, truth)
+    return ProblemFile(text, problem, truth, folder)
 
 
 def _truth(scope: Scope, section: Entry) -> Truth:

@@ -7,22 +7,25 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
 from bpinn_cli.errors import InputError
 
+if TYPE_CHECKING:
+    from bpinn_cli.results.identity import Identity
+
 FORMAT = 1
 SUMMARY = "summary.json"
 IDENTITY = "run.json"
+PROBLEM = "problem.yaml"
 CHECKPOINT = "checkpoint.npz"
 METRICS = "metrics.csv"
 REPORT = "report.html"
 ERROR = "error.txt"
 LOG = "run.log"
 LOCK = ".lock"
-HASHED = ("problem", "data", "truth")
 
 
 @contextmanager
@@ -119,24 +122,21 @@ class RunFolder:
             print(f"{datetime.now():%F %T} {line}", file=log)
 
     @contextmanager
-    def claim(self, identity: dict[str, Any]) -> Iterator[None]:
+    def claim(self, identity: Identity) -> Iterator[None]:
         """Hold the folder for the run that `identity` describes, and refuse it to any other."""
         with locked(self.path):
             self.check(identity)
-            if not self.is_started:
-                write_text(self / IDENTITY, json.dumps({"format": FORMAT} | identity, indent=2))
+            if not self.is_finished:
+                record = {"format": FORMAT} | identity.record
+                write_text(self / IDENTITY, json.dumps(record, indent=2))
             yield
 
-    def check(self, identity: dict[str, Any]) -> None:
+    def check(self, identity: Identity) -> None:
         """Refuse a folder that holds anything but this run."""
         with writing(self.path):
             if not self.is_started:
                 return require_empty(self.path)
-        stored = read_versioned(self / IDENTITY)
-        for key, value in identity.items():
-            # A key that a later version added is absent from the folders of earlier ones.
-            if stored.get(key, value) != value:
-                change = f"the {key}" if key in HASHED else f"{key} ({stored[key]}, now {value})"
-                raise InputError(
-                    f"{self.path} holds a different run: {change} changed. Choose a new 'out'."
-                )
+        if change := identity.difference(self, read_versioned(self / IDENTITY)):
+            raise InputError(
+                f"{self.path} holds a different run: {change} changed. Choose a new 'out'."
+            )

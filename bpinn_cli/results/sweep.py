@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,16 +30,25 @@ LONGEST_NAME = 100
 class Member:
     """A job that is asked for. `values` are its overrides, and `meaning` tells it from others.
 
-    `check` is given the job's folder if work was begun there, and raises if it is other work.
+    `check` is given a folder where work was begun, and raises if it is other work. That is the
+    last word, since one job can be spelt in many ways and its files can change.
     """
 
     values: dict[str, str]
     meaning: dict[str, Any]
     check: Callable[[Path], None] | None = None
+    reads_files: bool = False
 
     @property
     def key(self) -> str:
         return json.dumps(self.meaning, sort_keys=True)
+
+    def is_in(self, folder: Path) -> bool:
+        with suppress(InputError):
+            if self.check:
+                self.check(folder)
+                return True
+        return False
 
 
 @dataclass(frozen=True)
@@ -70,18 +79,24 @@ class SweepFolder:
 
     def _begun(self, members: list[Member]) -> dict[str, str]:
         """The folders that hold work, by member. A sweep may gain jobs, but never drop these."""
-        wanted, begun = {member.key: member for member in members}, {}
+        wanted, begun, respelt = {member.key: member for member in members}, {}, []
         for job in self._jobs() if self.exists else ():
             if RunFolder(self.path / job["folder"]).is_started:
-                key = Member({}, job["meaning"]).key
-                if key not in wanted:
-                    raise InputError(
-                        f"{self.path} holds a different sweep: its job {job['folder']} is not "
-                        "among these, or has other settings. Choose a new 'out'."
-                    )
-                if check := wanted[key].check:
-                    check(self.path / job["folder"])
-                begun[key] = job["folder"]
+                if member := wanted.pop(Member({}, job["meaning"]).key, None):
+                    if member.check and member.reads_files:
+                        member.check(self.path / job["folder"])
+                    begun[member.key] = job["folder"]
+                else:
+                    respelt.append(job["folder"])
+        for name in respelt:
+            key = next((k for k, m in wanted.items() if m.is_in(self.path / name)), None)
+            if key is None:
+                raise InputError(
+                    f"{self.path} holds a different sweep: its job {name} is not "
+                    "among these, or has other settings. Choose a new 'out'."
+                )
+            del wanted[key]
+            begun[key] = name
         return begun
 
     @contextmanager

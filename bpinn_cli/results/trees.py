@@ -13,6 +13,10 @@ from torch import Tensor
 PACKAGE = __name__.partition(".")[0]
 
 
+class OutdatedTree(Exception):
+    """The file is sound, but its classes have since been moved or changed."""
+
+
 def save_tree(file: BinaryIO, tree: object) -> None:
     arrays: dict[str, Any] = {}
 
@@ -44,10 +48,7 @@ def load_tree(path: Path, device: str = "cpu") -> Any:
                 case {"tensor": key, "axes": axes}:
                     return torch.tensor(arrays[key], device=device).permute(axes)
                 case {"class": [module, name], "values": values}:
-                    kind: Any = getattr(sys.modules[module], name)
-                    ours = kind.__module__.startswith(f"{PACKAGE}.")
-                    if not (ours and hasattr(kind, "__dataclass_fields__")):
-                        raise ValueError(f"{name} is not part of a sampler's state")
+                    kind = _dataclass(module, name, set(values))
                     return kind(**{field: decode(value) for field, value in values.items()})
                 case {"dict": pairs}:
                     return {decode(key): decode(value) for key, value in pairs}
@@ -58,3 +59,13 @@ def load_tree(path: Path, device: str = "cpu") -> Any:
             return node
 
         return decode(json.loads(arrays["outline"].tobytes()))
+
+
+def _dataclass(module: str, name: str, names: set[str]) -> Any:
+    if not module.startswith(f"{PACKAGE}."):
+        raise ValueError(f"{name} is not part of a sampler's state")
+    kind: Any = getattr(sys.modules.get(module), name, None)
+    is_there = is_dataclass(kind) and kind.__module__ == module
+    if not (is_there and names == {field.name for field in fields(kind)}):
+        raise OutdatedTree(f"{module}.{name}")
+    return kind

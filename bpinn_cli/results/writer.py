@@ -1,6 +1,5 @@
 """The files of a finished run."""
 
-import hashlib
 import json
 import math
 import platform
@@ -11,18 +10,20 @@ import numpy as np
 import yaml
 
 from bpinn_cli.analysis.assessment import Assessment
-from bpinn_cli.problem.schema import Problem, Truth
+from bpinn_cli.problem.schema import Problem
 from bpinn_cli.results.folder import (
     CHECKPOINT,
     ERROR,
     FORMAT,
     METRICS,
+    PROBLEM,
     SUMMARY,
     RunFolder,
     atomic,
     write_bytes,
     write_text,
 )
+from bpinn_cli.results.identity import flat_settings
 from bpinn_cli.results.inference_data import inference_data
 from bpinn_cli.results.networks import save_networks
 from bpinn_cli.results.tables import as_csv, numbers_as_csv
@@ -42,36 +43,8 @@ PACKAGES = (
 )
 
 
-def flat_settings(settings: Settings) -> dict[str, Any]:
-    """By dotted key, as on the command line."""
-    flat: dict[str, Any] = {}
-    for key, value in settings.model_dump().items():
-        parts = value.items() if isinstance(value, dict) else [("name", value)]
-        flat |= {key if name == "name" else f"{key}.{name}": part for name, part in parts}
-    return flat
-
-
-def identity(problem: Problem, truth: Truth, settings: Settings) -> dict[str, Any]:
-    """What must be the same for a run to go on in a folder. Comments and paths are left out."""
-    meaning = [problem.domain, problem.space, sorted(problem.positive), problem.unknowns]
-    meaning += [(str(r.residual), str(r.region), str(r.twin)) for r in problem.relations]
-    meaning += [(o.name, str(o.of), o.lognormal) for o in problem.observations]
-    data = hashlib.sha256()
-    for observation in problem.observations:
-        data.update(repr(observation.sigma).encode())
-        data.update(
-            observation.data.points.numpy().tobytes() + observation.data.values.numpy().tobytes()
-        )
-    digests = {
-        "problem": hashlib.sha256(repr(meaning).encode()).hexdigest(),
-        "data": data.hexdigest(),
-        "truth": hashlib.sha256(repr(truth).encode()).hexdigest(),
-    }
-    return flat_settings(settings) | digests
-
-
 def write_inputs(folder: RunFolder, text: str, problem: Problem, settings: Settings) -> None:
-    write_text(folder / "problem.yaml", text)
+    write_text(folder / PROBLEM, text)
     write_text(folder / "config.yaml", yaml.safe_dump(settings.model_dump(), sort_keys=False))
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
     write_text(folder / "versions.json", json.dumps(versions, indent=2))
