@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bpinn_cli.numerics.polynomials import Polynomials, choose_nodes
-from bpinn_cli.numerics.qr import triangle
+from bpinn_cli.numerics.qr import qr_factor
 from bpinn_cli.numerics.workers import map_in_threads, pieces
 
 RANK_TOLERANCE = 1e-10
@@ -84,10 +84,10 @@ def _by_qr(functions: Functions, points: Tensor, values: Tensor) -> Projection:
         total = points.new_zeros(0)
         for block in pieces(part.stop - part.start, 8192):
             rows = torch.cat([functions(points[part][block]), values[part][None, block]])
-            total = triangle(torch.cat([total, rows], 1)).T
+            total = qr_factor(torch.cat([total, rows], 1)).T
         return total
 
-    factor = triangle(torch.cat(map_in_threads(reduce, pieces(len(points), 65_536)), 1))
+    factor = qr_factor(torch.cat(map_in_threads(reduce, pieces(len(points), 65_536)), 1))
     left, scales, right = torch.linalg.svd(factor[:, :-1], full_matrices=False)
     kept = scales > RANK_TOLERANCE * scales[0]
     target = factor[:, -1] @ left[:, kept]

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from bpinn_cli.numerics.qr import solve, triangle
+from bpinn_cli.numerics.qr import qr_factor, solve
 
 CONVERGED = 1e-3
 """A Newton decrement, in nats, that leaves the point within 0.05 posterior sd of the optimum."""
@@ -120,7 +120,7 @@ class Quadratic:
 
     @classmethod
     def of(cls, x: Tensor, residual: Tensor, jacobian: Tensor) -> Quadratic:
-        factor = triangle(torch.cat([jacobian, residual[:, None]], 1))
+        factor = qr_factor(torch.cat([jacobian, residual[:, None]], 1))
         energy = residual.square().sum(1) / 2
         energy = energy.where(factor.isfinite().flatten(1).all(1), math.inf)
         return cls(x, factor[:, :-1, :-1], factor[:, :-1, -1], energy)
@@ -135,7 +135,7 @@ class Quadratic:
         size = self.x.shape[1]
         penalty = ridge.sqrt()[:, None, None] * torch.eye(size + 1, size).to(ridge)
         rows = torch.cat([self.upper.mT, self.pull[:, None]], 1)
-        factor = triangle(torch.cat([rows, penalty], 2))
+        factor = qr_factor(torch.cat([rows, penalty], 2))
         return -solve(factor[:, :size, :size], factor[:, :size, -1])
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 
-def triangle(rows: Tensor) -> Tensor:
+def qr_factor(rows: Tensor) -> Tensor:
     """The square R of the QR factorisation of (..., columns, rows).
 
     The normal equations would square a condition number that is often near 1e9.

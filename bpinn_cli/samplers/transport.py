@@ -1,4 +1,4 @@
-"""The law from which the unknown numbers are proposed: Student's t, bent to fit the posterior."""
+"""The law from which the unknown numbers are proposed: Student's t, through a transport map."""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ RIDGE = 0.5
 
 
 @dataclass(frozen=True)
-class Bend:
+class TransportMap:
     """z = mean + root @ u, where u_j = m_j + exp(s_j) e_j and e has a standard law.
 
     m_j is quadratic, and s_j about linear, in the u before u_j. With noise levels first and the
@@ -31,7 +31,7 @@ class Bend:
     shape: Tensor
 
     @classmethod
-    def straight(cls, mean: Tensor, root: Tensor, parameters: int) -> Bend:
+    def straight(cls, mean: Tensor, root: Tensor, parameters: int) -> TransportMap:
         """A Gaussian in which the first `parameters` are independent of the rest."""
         axes, scales, _ = torch.linalg.svd(root[:parameters, :parameters])
         root = torch.block_diag(axes * scales, root[parameters:, parameters:])
@@ -62,8 +62,8 @@ class Bend:
         volume = spread.sum(1) + torch.linalg.slogdet(self.root).logabsdet
         return ((u - centre) / spread.exp()).square().sum(1), volume
 
-    def fitted(self, points: Tensor, log_target: Tensor, log_source: Tensor) -> Bend:
-        """The Gaussian bend nearest the target in Hellinger distance, at points from a known law.
+    def fitted(self, points: Tensor, log_target: Tensor, log_source: Tensor) -> TransportMap:
+        """The Gaussian map nearest the target in Hellinger distance, at points from a known law.
 
         Each point gives the target's value, which says far more than a draw's position would.
         """
@@ -85,42 +85,42 @@ class Bend:
 
 @dataclass(frozen=True)
 class Mixture:
-    """One bend for each optimum."""
+    """One map for each mode."""
 
     shares: Tensor
-    bends: list[Bend]
+    maps: list[TransportMap]
 
     @property
     def _law(self) -> Student:
-        size = len(self.bends[0].mean)
+        size = len(self.maps[0].mean)
         return Student(size, 8.0 + 2 * size)
 
     def draw(self, count: int, random: Random) -> Tensor:
         chosen, noise = random.choice(self.shares, count), self._law.draw(count, random)
         noise *= torch.where(random.uniform(count, 1) < DEFENCE, WIDER, 1.0)
-        return torch.stack([bend.forward(noise) for bend in self.bends])[
+        return torch.stack([transport.forward(noise) for transport in self.maps])[
             chosen, torch.arange(count)
         ]
 
-    def _by_bend(self, points: Tensor) -> Tensor:
-        law, inverses = self._law, [bend.inverse(points) for bend in self.bends]
+    def _by_map(self, points: Tensor) -> Tensor:
+        law, inverses = self._law, [transport.inverse(points) for transport in self.maps]
         squares, volume = (torch.stack(part) for part in zip(*inverses, strict=True))
         narrow = math.log(1 - DEFENCE) + law.log_density(squares)
         wide = math.log(DEFENCE / WIDER**law.size) + law.log_density(squares / WIDER**2)
         return torch.logaddexp(narrow, wide) - volume + self.shares.log()[:, None]
 
     def log_density(self, points: Tensor) -> Tensor:
-        return self._by_bend(points).logsumexp(0)
+        return self._by_map(points).logsumexp(0)
 
     def fitted(self, points: Tensor, log_target: Tensor, log_source: Tensor) -> Mixture:
-        """Each bend fitted to its own part of the target, and given that part's share."""
-        parts = log_target + self._by_bend(points).log_softmax(0)
+        """Each map fitted to its own part of the target, and given that part's share."""
+        parts = log_target + self._by_map(points).log_softmax(0)
         shares = (parts - log_source).logsumexp(1).softmax(0)
-        bends = [
-            bend.fitted(points, part, log_source) if share > 1e-3 else bend
-            for bend, part, share in zip(self.bends, parts, shares, strict=True)
+        maps = [
+            transport.fitted(points, part, log_source) if share > 1e-3 else transport
+            for transport, part, share in zip(self.maps, parts, shares, strict=True)
         ]
-        return Mixture(0.9 * shares + 0.1 / len(shares), bends)
+        return Mixture(0.9 * shares + 0.1 / len(shares), maps)
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def refine_published(
         point = find_mode(
             System.of(calibration.posterior, replace(model, rules=nodes.rules, degree=nodes.degree))
         )
-        return replace(Fit.of(point, 1.0), strain=0.0, shift=0.0)
+        return replace(Fit.of(point, 1.0), physics_residual=0.0, shift=0.0)
 
     state, fit = Refinement(), fit_at(0, published_model(calibration, paper, network, random))
     for level in range(1, FINEST_LEVEL + 1):

@@ -117,10 +117,12 @@ class SgldSampler:
 
         optimiser.step(energy)
         weights, standard = weights.detach(), standard.detach()
-        step_size = self.options.step_size or 0.5 / self._stiffness(weights, standard, random)
+        step_size = self.options.step_size or 0.5 / self._largest_eigenvalue(
+            weights, standard, random
+        )
         return Particle(weights, torch.ones_like(weights, dtype=torch.bool), standard, step_size)
 
-    def _stiffness(self, weights: Tensor, standard: Tensor, random: Random) -> float:
+    def _largest_eigenvalue(self, weights: Tensor, standard: Tensor, random: Random) -> float:
         """The Hessian's largest eigenvalue, by power iteration. Steps above 2 / it diverge."""
         terms, direction = self.posterior.terms, random.normal(len(weights))
         here = self.gradient(terms, weights, standard)

@@ -33,18 +33,18 @@ FINALISTS = 32
 
 @dataclass
 class Candidate:
-    """`energy` is minus the log posterior at the weights, and `slack` what a fit may yet gain."""
+    """`energy` is minus the log posterior at the weights, and `decrement` is Newton's there."""
 
     graph: Graph
     score: float = math.inf
     energy: float = math.inf
-    slack: float = math.inf
+    decrement: float = math.inf
     damping: float = 1e3
     fits: int = 0
     children: int = 0
 
 
-def refine(model: NodalModel, prior: SpikeSlab, pool: list[Candidate], steps: int) -> None:
+def fit_pool(model: NodalModel, prior: SpikeSlab, pool: list[Candidate], steps: int) -> None:
     """Improve each candidate in place, by damped Gauss-Newton steps with geodesic acceleration."""
     batch = Batch(prior.network, [candidate.graph for candidate in pool], model.target)
     weights = batch.weights
@@ -87,12 +87,12 @@ def refine(model: NodalModel, prior: SpikeSlab, pool: list[Candidate], steps: in
 
     cholesky = factor(jacobian, torch.ones_like(damping))
     gradient = pull(jacobian, residual) + weights
-    slack = -(gradient * descend(cholesky, gradient)).sum(1) / 2
+    decrement = -(gradient * descend(cholesky, gradient)).sum(1) / 2
     volume = log_determinant(cholesky)
-    results = torch.stack([energy, energy + volume, slack, damping], 1).nan_to_num(math.inf)
+    results = torch.stack([energy, energy + volume, decrement, damping], 1).nan_to_num(math.inf)
     for candidate, values, result in zip(pool, weights.tolist(), results.tolist(), strict=True):
         graph = candidate.graph = dict(zip(candidate.graph, values, strict=False))
-        candidate.energy, score, candidate.slack, candidate.damping = result
+        candidate.energy, score, candidate.decrement, candidate.damping = result
         sizes = map(len, neurons(graph, prior.network.depth)[:-1])
         candidate.score = score + prior.cost * len(graph) - prior.log_copies(sizes)
         candidate.fits += 1
@@ -163,10 +163,10 @@ def search(model: NodalModel, prior: SpikeSlab, known: list[Graph], random: Rand
             pool += [Candidate(mutator.mutate(p.graph)) for p in archive.parents(room, random)]
 
         before, best = [candidate.energy for candidate in pool], archive.best
-        refine(model, prior, pool, STEPS)
+        fit_pool(model, prior, pool, STEPS)
         unfinished = []
         for candidate, energy in zip(pool, before, strict=True):
-            hope = min(candidate.slack, 3 * (energy - candidate.energy))
+            hope = min(candidate.decrement, 3 * (energy - candidate.energy))
             behind = candidate.score - archive.best - WORTH_FINISHING
             if candidate.fits <= 12 and hope > max(behind, 0.1):
                 unfinished.append(candidate)
@@ -181,7 +181,7 @@ def search(model: NodalModel, prior: SpikeSlab, known: list[Graph], random: Rand
 def polish(model: NodalModel, prior: SpikeSlab, graphs: list[Graph]) -> list[Candidate]:
     """The graphs, fitted to convergence."""
     pool = [Candidate(graph, damping=1.0) for graph in graphs]
-    refine(model, prior, pool, 6 * STEPS)
+    fit_pool(model, prior, pool, 6 * STEPS)
     return pool
 
 

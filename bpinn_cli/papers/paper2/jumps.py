@@ -26,7 +26,7 @@ from bpinn_cli.papers.paper2.posterior import (
 )
 from bpinn_cli.papers.paper2.prior import Networks
 from bpinn_cli.papers.paper2.ridges import Fitter, Ridges, Slab
-from bpinn_cli.papers.paper2.scales import ScaleFreePrior, rescale
+from bpinn_cli.papers.paper2.scale_free import ScaleFreePrior, rescale
 from bpinn_cli.samplers.student import Student
 
 FREEDOM = 12.0

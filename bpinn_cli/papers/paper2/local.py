@@ -23,7 +23,7 @@ from bpinn_cli.papers.paper2.posterior import (
     with_output_layer,
 )
 from bpinn_cli.papers.paper2.prior import Networks
-from bpinn_cli.papers.paper2.scales import rescale
+from bpinn_cli.papers.paper2.scale_free import rescale
 
 
 @dataclass(frozen=True)

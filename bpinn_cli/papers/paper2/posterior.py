@@ -105,7 +105,7 @@ def with_output_layer(workspace: Network, weights: Tensor, outputs: Tensor) -> T
 
 
 @dataclass(frozen=True)
-class Quadratic:
+class OutputQuadratic:
     """The potential without the cutoff, c'Gc/2 - m'c + constant, in the output layer c."""
 
     gram: Tensor
@@ -124,7 +124,11 @@ class OutputLaw:
     """
 
     def __init__(
-        self, quadratic: Quadratic, on: Tensor, ridge: Tensor | float, pull: Tensor | float = 0.0
+        self,
+        quadratic: OutputQuadratic,
+        on: Tensor,
+        ridge: Tensor | float,
+        pull: Tensor | float = 0.0,
     ) -> None:
         self.on = on
         precision = quadratic.gram * (on[:, None] & on[:, :, None])
@@ -177,7 +181,7 @@ class AdaptivePosterior:
             return [slice(None)]
         return pieces(count, NUMBERS_IN_CACHE // (max(map(len, self.blocks)) * workspace.sizes[1]))
 
-    def quadratic(self, workspace: Network, weights: Tensor) -> Quadratic:
+    def quadratic(self, workspace: Network, weights: Tensor) -> OutputQuadratic:
         """It depends on the hidden layers alone."""
         size = workspace.sizes[-2] + 1
         gram = weights.new_zeros(len(weights), size, size)
@@ -195,7 +199,7 @@ class AdaptivePosterior:
                 )
                 gram[part].baddbmm_(features, features.mT)
                 moment[part] += (features @ rows.target[..., None])[..., 0]
-        return Quadratic(gram, moment, self._constant)
+        return OutputQuadratic(gram, moment, self._constant)
 
     def reach(self, workspace: Network, weights: Tensor) -> Tensor:
         """The largest |u| at a measurement, before the cutoff."""
@@ -215,7 +219,7 @@ class AdaptivePosterior:
         return torch.stack([c * evaluation.output(o) for o, c in rows.coefficients.items()]).sum(0)
 
     def potential(
-        self, workspace: Network, weights: Tensor, quadratic: Quadratic | None = None
+        self, workspace: Network, weights: Tensor, quadratic: OutputQuadratic | None = None
     ) -> Tensor:
         quadratic = quadratic or self.quadratic(workspace, weights)
         potential = quadratic(output_layer(workspace, weights))
@@ -229,7 +233,7 @@ class AdaptivePosterior:
                 potential[chosen] += (errors.square().sum(1) + rows.rest) / 2
         return potential.nan_to_num(math.inf, math.inf, math.inf)
 
-    def log_density(self, networks: Networks, quadratic: Quadratic | None = None) -> Tensor:
+    def log_density(self, networks: Networks, quadratic: OutputQuadratic | None = None) -> Tensor:
         """With B integrated out."""
         potential = self.potential(networks.workspace, networks.weights, quadratic)
         return self.prior.log_density(networks) - potential

@@ -17,15 +17,15 @@ from torch.nn.functional import normalize, pad
 from bpinn_cli.numerics.qr import log_determinant
 from bpinn_cli.numerics.workers import pieces
 from bpinn_cli.papers.common.spike_slab import LOG_ROOT_TWO_PI
-from bpinn_cli.papers.paper2.posterior import OutputLaw, Quadratic
+from bpinn_cli.papers.paper2.posterior import OutputLaw, OutputQuadratic
 from bpinn_cli.papers.paper2.prior import AdaptivePrior
 from bpinn_cli.papers.paper2.rows import Rows
-from bpinn_cli.papers.paper2.scales import ScaleFreePrior, bound_power
+from bpinn_cli.papers.paper2.scale_free import ScaleFreePrior, bound_power
 
 NUMBERS_AT_ONCE = 250_000
 SHARPNESS = 16.0
 """Of the soft maximum that stands for log B."""
-STIFFNESS = 3.0
+SLAB_CURVATURE = 3.0
 ANGLE_PRECISION = 4.0
 """Stands for the prior of a direction that the data leave free."""
 LONGEST_TURN = 0.4
@@ -99,13 +99,13 @@ class Slab:
         power, bound = bound_power(directions, coefficients), log_bound.exp()
         slope = (power + prior.lambda_b * bound)[:, None] * needs.softmax(1) * exponents
         curvature = slope / sizes.clamp(min=0.1).square()
-        ridge = STIFFNESS * curvature + bound.clamp(min=1)[:, None] ** (-2 / exponents)
+        ridge = SLAB_CURVATURE * curvature + bound.clamp(min=1)[:, None] ** (-2 / exponents)
         value = power * log_bound + prior.lambda_b * bound
         return cls(value, ridge, (ridge - curvature) * coefficients)
 
 
 @dataclass(frozen=True)
-class Linearisation:
+class Expansion:
     """J J' and J y for the Jacobian J in eta, the best coefficients, and the potentials there.
 
     `ridge` and `pull` are those of the `Slab` at these coefficients.
@@ -116,13 +116,13 @@ class Linearisation:
     gram: Tensor
     moment: Tensor
     misfit: Tensor
-    objective: Tensor
+    energy: Tensor
     ridge: Tensor
     pull: Tensor
 
-    def where(self, keep: Tensor, other: Linearisation) -> Linearisation:
+    def where(self, keep: Tensor, other: Expansion) -> Expansion:
         pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
-        return Linearisation(*(a.where(keep.view(-1, *[1] * (a.dim() - 1)), b) for a, b in pairs))
+        return Expansion(*(a.where(keep.view(-1, *[1] * (a.dim() - 1)), b) for a, b in pairs))
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class Fitter:
     rows: Rows
     prior: AdaptivePrior
 
-    def linearise(self, directions: Tensor, guess: Tensor) -> Linearisation:
+    def linearise(self, directions: Tensor, guess: Tensor) -> Expansion:
         """`guess` has the coefficients around which the prior is expanded."""
         count, slots, size = directions.shape
         on = (directions != 0).flatten(1)
@@ -146,17 +146,19 @@ class Fitter:
         # By Euler's theorem a feature is a third of its gradient along its own direction.
         thirds = torch.diag_embed(directions.mT / 3, dim1=1, dim2=3).flatten(1, 2)
         constant = (self.rows.target.square().sum() + self.rows.rest) / 2
-        quadratic = Quadratic(thirds.mT @ gram @ thirds, (moment[:, None] @ thirds)[:, 0], constant)
+        quadratic = OutputQuadratic(
+            thirds.mT @ gram @ thirds, (moment[:, None] @ thirds)[:, 0], constant
+        )
         slab = Slab.at(self.prior, directions, guess)
         coefficients = OutputLaw(quadratic, directions.any(2), slab.ridge, slab.pull).outputs()
         misfit = quadratic(coefficients)
         slab = Slab.at(self.prior, directions, coefficients)
-        objective = (misfit + slab.value).nan_to_num(math.inf)
-        return Linearisation(
-            directions, coefficients, gram, moment, misfit, objective, slab.ridge, slab.pull
+        energy = (misfit + slab.value).nan_to_num(math.inf)
+        return Expansion(
+            directions, coefficients, gram, moment, misfit, energy, slab.ridge, slab.pull
         )
 
-    def precision(self, here: Linearisation, damping: Tensor | None = None) -> Tensor:
+    def precision(self, here: Expansion, damping: Tensor | None = None) -> Tensor:
         """The Gauss-Newton precision of eta. Damping acts on the turns alone."""
         directions, (_, slots, size) = here.directions, here.directions.shape
         radial = directions[..., None] * directions[..., None, :]
@@ -173,7 +175,7 @@ class Fitter:
         by_ridge.diagonal(dim1=1, dim2=3).add_(blocks.permute(0, 2, 3, 1))
         return precision
 
-    def _step(self, here: Linearisation, damping: Tensor) -> Tensor:
+    def _step(self, here: Expansion, damping: Tensor) -> Tensor:
         """The next directions."""
         directions, coefficients = here.directions, here.coefficients
         position = (directions * coefficients[..., None] / 3).flatten(1)
@@ -193,14 +195,14 @@ class Fitter:
         damping = torch.full_like(here.misfit, 1e-3)
         for _ in range(steps):
             there = self.linearise(self._step(here, damping), here.coefficients)
-            better = there.objective < here.objective
+            better = there.energy < here.energy
             here, damping = there.where(better, here), damping * torch.where(better, 0.2, 8.0)
         coefficients = here.coefficients.nan_to_num(0.0, 0.0, 0.0)
         return replace(
             ridges, directions=here.directions, coefficients=coefficients, scores=self._score(here)
         )
 
-    def _score(self, here: Linearisation) -> Tensor:
+    def _score(self, here: Expansion) -> Tensor:
         entering = (here.directions != 0).sum(2).to(here.misfit)
         cholesky, failed = torch.linalg.cholesky_ex(self.precision(here))
         per_ridge = math.log(3) + entering * LOG_ROOT_TWO_PI

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from bpinn_cli.numerics.network import Network
 from bpinn_cli.numerics.random import Random, spread
-from bpinn_cli.posteriors.network.hamiltonian import can_leap, leapt
+from bpinn_cli.posteriors.network.hamiltonian import suits_hmc, trajectory
 from bpinn_cli.posteriors.network.swaps import can_swap, swapped
 from bpinn_cli.samplers.base import independence_chain
 from bpinn_cli.samplers.transport import Mixture
@@ -24,7 +24,7 @@ from bpinn_cli.solvers.network.system import System
 
 
 @dataclass(frozen=True)
-class Position:
+class ChainState:
     """`hidden` is by field. `step` is the size of a move of it, as a share of the largest."""
 
     hidden: list[Tensor]
@@ -63,26 +63,26 @@ class Path:
 @dataclass(frozen=True)
 class Kernel:
     system: System
-    guides: list[Fit]
+    modes: list[Fit]
     proposal: Mixture
     moves: int
 
-    def start(self, random: Random) -> Position:
+    def start(self, random: Random) -> ChainState:
         """Hidden weights from their prior. The chain takes its first proposal of the rest."""
         model = self.system.model
         hidden = [random.normal(len(field.hidden)) for field in model.fields]
-        return Position(hidden, model.standard, model.free)
+        return ChainState(hidden, model.standard, model.free)
 
     def given(self, hidden: list[Tensor]) -> Conditional:
         fields = self.system.model.fields
         if fields[0].is_learned:
-            return Conditional(self.system, self.guides)
+            return Conditional(self.system, self.modes)
         changed = (field.with_hidden(own) for field, own in zip(fields, hidden, strict=True))
-        return Conditional(self.system.with_fields(changed), self.guides)
+        return Conditional(self.system.with_fields(changed), self.modes)
 
     def run(
-        self, position: Position, cycles: int, adapt: bool, random: Random
-    ) -> tuple[Position, Path]:
+        self, position: ChainState, cycles: int, adapt: bool, random: Random
+    ) -> tuple[ChainState, Path]:
         conditional, paths = self.given(position.hidden), []
         for _ in range(cycles):
             if math.isfinite(position.log_density) and len(position.hidden[0]):
@@ -92,14 +92,14 @@ class Kernel:
         return position, Path.join(paths)
 
     def _move_hidden(
-        self, position: Position, conditional: Conditional, adapt: bool, random: Random
-    ) -> tuple[Position, Conditional]:
+        self, position: ChainState, conditional: Conditional, adapt: bool, random: Random
+    ) -> tuple[ChainState, Conditional]:
         step, expected, wanted = position.step, 0.0, 0.3
         if can_swap(self.system):
             layer, expected = swapped(self.system, position.hidden[0], position.standard, random)
             hidden = [layer]
-        elif can_leap(self.system):
-            layers, expected = leapt(
+        elif suits_hmc(self.system):
+            layers, expected = trajectory(
                 self.system, position.hidden[0], position.standard, step, random
             )
             hidden, wanted = [layers], 0.7
@@ -121,8 +121,8 @@ class Kernel:
         ), offered
 
     def _move_numbers(
-        self, position: Position, conditional: Conditional, random: Random
-    ) -> tuple[Position, Path]:
+        self, position: ChainState, conditional: Conditional, random: Random
+    ) -> tuple[ChainState, Path]:
         offered = self.proposal.draw(self.moves, random)
         free, log_density = conditional.draw(offered, random.normal(self.moves, len(position.free)))
         # The present state goes last, where the path's index -1 finds it.
@@ -136,7 +136,7 @@ class Kernel:
         accepted = (held == torch.arange(self.moves)).to(free.device)
         parts = (standard, free, probes, accepted, log_density[:-1].isinf())
         path = Path([own[None] for own in position.hidden], *(part[None] for part in parts))
-        moved = Position(
+        moved = ChainState(
             position.hidden, standard[-1], free[-1], float(log_density[held[-1]]), position.step
         )
         return moved, path

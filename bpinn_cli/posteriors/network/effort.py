@@ -5,7 +5,7 @@ Work is counted in floating-point operations and never in seconds, so that runs 
 
 from dataclasses import dataclass
 
-from bpinn_cli.posteriors.network.hamiltonian import LEAPS, can_leap
+from bpinn_cli.posteriors.network.hamiltonian import LEAPFROG_STEPS, suits_hmc
 from bpinn_cli.samplers.base import Budget
 from bpinn_cli.settings import Settings
 from bpinn_cli.solvers.base import TOLERATED_SHIFT
@@ -29,8 +29,8 @@ class Effort:
         """The cost of one exact draw, with an allowance for the calls themselves."""
         system = self.system
         factoring = 2.0 * (system.height + system.size) * system.size**2
-        if can_leap(system):
-            return LEAPS * (factoring + 3e7)
+        if suits_hmc(system):
+            return LEAPFROG_STEPS * (factoring + 3e7)
         return (factoring + 1e7) * (1 if system.posterior.is_linear else 5)
 
     @property

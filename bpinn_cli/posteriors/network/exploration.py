@@ -30,8 +30,8 @@ def optima(calibration: Calibration, fit: Fit, starts: int, random: Random) -> l
     def descend(guess: torch.Tensor) -> Fit | None:
         standard = torch.cat([guess, model.standard[posterior.count :]])
         point = find_mode(system, steps=16, start=standard)
-        is_new = point.promise < 0.5 and _is_apart(fit, point.moved()[1])
-        return Fit.of(point, fit.stiffness) if is_new else None
+        is_new = point.decrement < 0.5 and _is_apart(fit, point.moved()[1])
+        return Fit.of(point, fit.penalty) if is_new else None
 
     found = [fit]
     others = (other for other in map_in_threads(descend, guesses) if other)

@@ -10,16 +10,16 @@ import math
 import torch
 from torch import Tensor
 
-from bpinn_cli.numerics.qr import inverse, triangle
+from bpinn_cli.numerics.qr import inverse, qr_factor
 from bpinn_cli.numerics.random import Random
 from bpinn_cli.solvers.network.model import Numbers
 from bpinn_cli.solvers.network.system import System
 
-LEAPS = 8
-LONGEST_LEAP = 0.1
+LEAPFROG_STEPS = 8
+LONGEST_LEAPFROG = 0.1
 
 
-def can_leap(system: System) -> bool:
+def suits_hmc(system: System) -> bool:
     """Redrawing neurons mixes well enough in one layer, or where the physics is normalised."""
     return system.is_plain and system.model.fields[0].form.network.depth > 1
 
@@ -30,23 +30,23 @@ def _gradient(system: System, hidden: Tensor, numbers: Numbers) -> Tensor:
     units = torch.eye(size + 1, size).to(hidden)
     slopes, offset = system.residual(units, numbers).split([size, 1])
     slopes = slopes - offset
-    factor = triangle(torch.cat([slopes, offset]).detach())
+    factor = qr_factor(torch.cat([slopes, offset]).detach())
     root = inverse(factor[:size, :size])
     at_mean = offset - root @ factor[:size, -1] @ slopes
     energy = (at_mean.square().sum() + (root.T @ slopes).square().sum()) / 2
     return torch.autograd.grad(energy, hidden)[0]
 
 
-def leapt(
+def trajectory(
     system: System, hidden: Tensor, standard: Tensor, step: float, random: Random
 ) -> tuple[Tensor, float]:
     """The end of a trajectory, and how much it raised the prior's and the kinetic energy."""
     numbers = system.posterior.numbers(standard[None])
-    angle = LONGEST_LEAP * step * random.numpy.uniform(0.5, 1.5)
+    angle = LONGEST_LEAPFROG * step * random.numpy.uniform(0.5, 1.5)
     cosine, sine = math.cos(angle / 2), math.sin(angle / 2)
     place, speed = hidden, random.normal(len(hidden))
     before = place @ place + speed @ speed
-    for _ in range(LEAPS):
+    for _ in range(LEAPFROG_STEPS):
         place, speed = cosine * place + sine * speed, cosine * speed - sine * place
         speed = speed - angle * _gradient(system, place, numbers)
         place, speed = cosine * place + sine * speed, cosine * speed - sine * place

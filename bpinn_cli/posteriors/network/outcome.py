@@ -16,7 +16,7 @@ KEPT_NETWORKS = 128
 
 
 def outcome(calibration: Calibration, state: GaussianState) -> Outcome:
-    assert state.draws is not None and state.kept is not None and state.guides is not None
+    assert state.draws is not None and state.kept is not None and state.modes is not None
     fit, path = state.pair.fit, state.kept
     model, shift = fit.model, max(state.pair.shift, state.shift)
     doubts = _doubts(state, shift, path)
@@ -30,10 +30,10 @@ def outcome(calibration: Calibration, state: GaussianState) -> Outcome:
         "features": "learned" if model.is_learned else "random",
         "networks": {f.form.name: list(f.form.network.sizes[1:-1]) for f in model.fields},
         "shift_on_refining": shift,
-        "optima": len(state.guides),
+        "optima": len(state.modes),
     }
     if calibration.settings.model == "calibrated":
-        details["physics_weight"] = fit.stiffness * calibration.precision(model)
+        details["physics_weight"] = fit.penalty * calibration.precision(model)
     if not state.proposal:
         details["laplace_error"] = state.laplace_error
     standard = path.standard.flatten(0, 1)

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from bpinn_cli.numerics.random import Random, spread
 from bpinn_cli.numerics.workers import map_in_processes, map_in_threads, pieces
-from bpinn_cli.posteriors.network.collapsed import Kernel, Path, Position
+from bpinn_cli.posteriors.network.collapsed import ChainState, Kernel, Path
 from bpinn_cli.posteriors.network.effort import Effort
 from bpinn_cli.posteriors.network.exploration import optima
 from bpinn_cli.posteriors.network.laplace import approximate, draw
 from bpinn_cli.posteriors.network.outcome import KEPT_DRAWS, KEPT_NETWORKS, outcome
 from bpinn_cli.posteriors.network.state import GaussianState
 from bpinn_cli.samplers.base import Budget, Draws, Outcome
-from bpinn_cli.samplers.transport import Bend, Mixture, Tuning
+from bpinn_cli.samplers.transport import Mixture, TransportMap, Tuning
 from bpinn_cli.solvers.base import TOLERATED_SHIFT
 from bpinn_cli.solvers.network.calibration import Calibration, Fit
 from bpinn_cli.solvers.network.checks import shift_with_finer_model, shift_with_raw_data
@@ -47,7 +47,7 @@ class GaussianSampler:
             refinement = self.refine(state.refinement, random)
             return replace(state, stage=refinement.stage, refinement=refinement)
         system = System.of(self.posterior, state.pair.fit.model)
-        if state.guides is None:
+        if state.modes is None:
             return self._explore(state, system, random)
         if state.proposal is None:
             return self._approximate(state, system, random)
@@ -68,7 +68,7 @@ class GaussianSampler:
     def _with_exact_data(self, state: GaussianState) -> GaussianState:
         """Start again from the same network, with the measurements no longer averaged."""
         pair, model = state.pair, with_projections(self.posterior, state.pair.fit.model)
-        fit = self.calibration.fit(model, pair.fit.stiffness, rounds=2, tune=False, steps=6)
+        fit = self.calibration.fit(model, pair.fit.penalty, rounds=2, tune=False, steps=6)
         refinement = replace(state.refinement, best=replace(pair, fit=replace(fit, shift=0.0)))
         return GaussianState(stage="refining", step=state.step, refinement=refinement)
 
@@ -78,18 +78,18 @@ class GaussianSampler:
 
     def _explore(self, state: GaussianState, system: System, random: Random) -> GaussianState:
         fit, effort = state.pair.fit, self._effort(system)
-        guides = optima(self.calibration, fit, effort.starts, random)
-        if not any(guide is fit for guide in guides) and self._may_retry(state):
-            return self._retry(state, guides[0])
-        state = replace(state, stage="approximating", guides=guides)
+        modes = optima(self.calibration, fit, effort.starts, random)
+        if not any(guide is fit for guide in modes) and self._may_retry(state):
+            return self._retry(state, modes[0])
+        state = replace(state, stage="approximating", modes=modes)
         return _with_proposal(state, self.posterior.count) if effort.wants_exact_draws() else state
 
     def _approximate(self, state: GaussianState, system: System, random: Random) -> GaussianState:
-        assert state.guides is not None
-        guides, settings = state.guides, self.settings
+        assert state.modes is not None
+        modes, settings = state.modes, self.settings
         effort = self._effort(system)
         laplaces = state.laplaces or [
-            approximate(system, fit, effort.is_practical, random) for fit in guides
+            approximate(system, fit, effort.is_practical, random) for fit in modes
         ]
         state = replace(state, laplaces=laplaces)
         if effort.wants_exact_draws(state.laplace_error):
@@ -105,7 +105,7 @@ class GaussianSampler:
                 hidden, standard[None, kept], free[None, kept], probes[None, kept], flags, flags
             )
             state = self._checked(replace(state, kept=path), system, standard[:12], free[:12])
-            if state.guides is None:
+            if state.modes is None:
                 return state
         chains = (budget.chains, count)
         block = self._draws(standard.unflatten(0, chains), probes.unflatten(0, chains))
@@ -115,7 +115,7 @@ class GaussianSampler:
         self, state: GaussianState, system: System, standard: Tensor, free: Tensor
     ) -> GaussianState:
         """With the resolution checked at these draws, or sent back to refine if that fails."""
-        assert state.guides is not None
+        assert state.modes is not None
         pair, shift = state.pair, shift_with_raw_data(system, standard, free)
         if shift > TOLERATED_SHIFT >= pair.shift and is_averaged(pair.fit.model):
             return self._with_exact_data(state)
@@ -123,7 +123,7 @@ class GaussianSampler:
         is_local = pair.fit.model.is_learned and not state.proposal
         if self.settings.model == "calibrated" and not is_local:
             finer = shift_with_finer_model(
-                self.posterior, pair.fit, pair.finer, state.guides, standard
+                self.posterior, pair.fit, pair.finer, state.modes, standard
             )
             shift = max(shift, finer)
         if shift > TOLERATED_SHIFT and self._may_retry(state):
@@ -132,8 +132,8 @@ class GaussianSampler:
 
     def _run(
         self, state: GaussianState, kernel: Kernel, draws: int, random: Random
-    ) -> tuple[list[Position], list[Path]]:
-        def run(chain: int) -> tuple[Position, Path]:
+    ) -> tuple[list[ChainState], list[Path]]:
+        def run(chain: int) -> tuple[ChainState, Path]:
             stream = random.branch(chain)
             position = state.positions[chain] if state.positions else kernel.start(stream)
             return kernel.run(position, -(-draws // kernel.moves), not state.moves, stream)
@@ -142,9 +142,9 @@ class GaussianSampler:
         return list(positions), list(paths)
 
     def _tune(self, state: GaussianState, system: System, random: Random) -> GaussianState:
-        assert state.guides is not None and state.proposal is not None and state.tuning is not None
+        assert state.modes is not None and state.proposal is not None and state.tuning is not None
         proposal, before = state.proposal, state.tuning
-        conditional = Conditional(system, state.guides)
+        conditional = Conditional(system, state.modes)
         count = min(32 * (1 + len(self.posterior.unknowns)), 8 * self._effort(system).block)
         points, noise = proposal.draw(count, random), random.normal(count, system.size)
         parts = map_in_threads(
@@ -164,8 +164,8 @@ class GaussianSampler:
         return replace(state, proposal=tuning.refitted(), tuning=None if is_last else tuning)
 
     def _warm_up(self, state: GaussianState, system: System, random: Random) -> GaussianState:
-        assert state.guides is not None and state.proposal is not None
-        kernel = Kernel(system, state.guides, state.proposal, 6)
+        assert state.modes is not None and state.proposal is not None
+        kernel = Kernel(system, state.modes, state.proposal, 6)
         positions, paths = self._run(
             state, kernel, 36 if self._effort(system).block < 256 else 72, random
         )
@@ -185,10 +185,10 @@ class GaussianSampler:
         )
 
     def _sample(self, state: GaussianState, system: System, random: Random) -> GaussianState:
-        assert state.guides is not None and state.proposal is not None
+        assert state.modes is not None and state.proposal is not None
         budget = self._effort(system).budget
         count = budget.block(state, self._effort(system).block)
-        kernel = Kernel(system, state.guides, state.proposal, state.moves)
+        kernel = Kernel(system, state.modes, state.proposal, state.moves)
         positions, paths = self._run(state, kernel, count, random)
         standard, probes, accepted = (
             torch.stack([getattr(path, name).flatten(0, 1)[:count] for path in paths])
@@ -214,11 +214,13 @@ class GaussianSampler:
 
 
 def _with_proposal(state: GaussianState, parameters: int) -> GaussianState:
-    assert state.guides is not None
-    bends = [Bend.straight(fit.answer.mean, fit.answer.root, parameters) for fit in state.guides]
-    evidence = bends[0].mean.new_tensor([fit.log_evidence for fit in state.guides])
-    proposal = Mixture((evidence / 2).softmax(0), bends)
-    tuning = Tuning([], [], []) if len(bends[0].mean) else None
+    assert state.modes is not None
+    maps = [
+        TransportMap.straight(fit.answer.mean, fit.answer.root, parameters) for fit in state.modes
+    ]
+    evidence = maps[0].mean.new_tensor([fit.log_evidence for fit in state.modes])
+    proposal = Mixture((evidence / 2).softmax(0), maps)
+    tuning = Tuning([], [], []) if len(maps[0].mean) else None
     return replace(state, stage="warming up", proposal=proposal, tuning=tuning)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bpinn_cli.posteriors.network.collapsed import Path, Position
+from bpinn_cli.posteriors.network.collapsed import ChainState, Path
 from bpinn_cli.posteriors.network.laplace import Laplace
 from bpinn_cli.samplers.base import State
 from bpinn_cli.samplers.transport import Mixture, Tuning
@@ -12,16 +12,16 @@ from bpinn_cli.solvers.network.refinement import Pair, Refinement
 
 @dataclass(frozen=True, kw_only=True)
 class GaussianState(State):
-    """Each stage fills in its part, in this order. `guides` are the optima that matter."""
+    """Each stage fills in its part, in this order. `modes` are the optima that matter."""
 
     refinement: Refinement
     retries: int = 0
-    guides: list[Fit] | None = None
+    modes: list[Fit] | None = None
     laplaces: list[Laplace] | None = None
     proposal: Mixture | None = None
     tuning: Tuning | None = None
     """Set while the proposal is being fitted."""
-    positions: list[Position] | None = None
+    positions: list[ChainState] | None = None
     rounds: int = 0
     moves: int = 0
     """The moves of z in a cycle. Zero until the warm-up ends."""

@@ -38,7 +38,7 @@ def swapped(
         field,
         form=field.form.with_network(field.form.network.with_widths([2 * width])),
         amplitude=field.amplitude * math.sqrt(2),
-        standard=torch.cat([hidden, offers, hidden.new_zeros(2 * width + 1)]),
+        whitened=torch.cat([hidden, offers, hidden.new_zeros(2 * width + 1)]),
     )
     numbers = system.posterior.numbers(standard[None])
     rows = torch.cat(system.with_fields([both]).rows(both.free[None], numbers), -1)[0]

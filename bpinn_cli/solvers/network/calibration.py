@@ -1,4 +1,4 @@
-"""Fits of the calibrated model, with the physics stiffened until the answer stops moving."""
+"""Fits of the calibrated model, with the physics with_penalty until the answer stops moving."""
 
 import math
 from collections.abc import Sequence
@@ -15,37 +15,37 @@ from bpinn_cli.solvers.network.prior_scales import PriorScales, have_like_amplit
 from bpinn_cli.solvers.network.system import System
 from bpinn_cli.solvers.network.terms import Rule, Term, Values, relation_term
 
-SOFT_STAGES = (1e-6, 1e-4, 1e-2, 1.0)
-STIFF = 100.0
-STIFFEST = 1e9
+SOFT_PENALTIES = (1e-6, 1e-4, 1e-2, 1.0)
+FIRST_PENALTY = 100.0
+LARGEST_PENALTY = 1e9
 SETTLED = 0.1
 """The shift, in sd, below which a change to the model is taken not to matter."""
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A model at its mode. `stiffness` is lambda in units of the measurements' total precision.
+    """A model at its mode. `penalty` is lambda in units of the measurements' total precision.
 
-    `shift` is how far the answer moved when the stiffness was last raised. For
+    `shift` is how far the answer moved when the penalty was last raised. For
     the rest, see `Linearisation`.
     """
 
     model: Model
     answer: Answer
-    stiffness: float
+    penalty: float
     log_evidence: float
-    strain: float
+    physics_residual: float
     shift: float = math.inf
 
     @classmethod
-    def of(cls, point: Linearisation, stiffness: float) -> Fit:
+    def of(cls, point: Linearisation, penalty: float) -> Fit:
         model = with_noise(point)
-        return cls(model, point.answer, stiffness, point.log_evidence, point.strain)
+        return cls(model, point.answer, penalty, point.log_evidence, point.physics_residual)
 
     @property
     def unsolved(self) -> float:
         """The physics' mean square, in units of the variance of the measurements' mean."""
-        return self.strain / self.stiffness
+        return self.physics_residual / self.penalty
 
 
 @dataclass(frozen=True)
@@ -92,9 +92,9 @@ class Calibration:
         mean = float(squares[0, : len(rule[1])] @ rule[1].to(squares))
         return mean if 0 < mean < math.inf else 1.0
 
-    def stiffened(self, model: Model, stiffness: float) -> Model:
-        """Weigh each relation as `stiffness` times the measurements, whatever its units."""
-        weight, physics = stiffness * self.precision(model), self.settings.physics
+    def with_penalty(self, model: Model, penalty: float) -> Model:
+        """Weigh each relation as `penalty` times the measurements, whatever its units."""
+        weight, physics = penalty * self.precision(model), self.settings.physics
         strengths = (
             weight * physics.share(relation.is_condition) / self._sensitivity(model, relation, rule)
             for relation, rule in zip(self.posterior.problem.relations, model.rules, strict=True)
@@ -104,7 +104,7 @@ class Calibration:
     def fit(
         self,
         model: Model,
-        stiffness: float,
+        penalty: float,
         around: Sequence[Values] = (),
         rounds: int = 5,
         tune: bool = True,
@@ -112,9 +112,9 @@ class Calibration:
     ) -> Fit:
         """Alternate between the mode and the noise levels (and, with `tune`, the amplitudes)."""
         for _ in range(rounds):
-            model = model if around else self.stiffened(model, stiffness)
+            model = model if around else self.with_penalty(model, penalty)
             point = find_mode(System.of(self.posterior, model), around, steps)
-            fit, around = Fit.of(point, stiffness), ()
+            fit, around = Fit.of(point, penalty), ()
             fields = self.scales.amplified(point, fit.model) if tune else fit.model.fields
             moved = (fit.model.standard - model.standard)[self.posterior.count :].abs()
             if (moved < 0.3 * point.noise[1]).all() and have_like_amplitudes(
@@ -130,24 +130,24 @@ class Calibration:
         This avoids most of the local optima that solving the equation at each guess would meet.
         """
         normalisation, model = model.normalisation, replace(model, normalisation="determinant")
-        for stage, stiffness in enumerate(SOFT_STAGES):
-            model = self.fit(model, stiffness, rounds=2).model
+        for stage, penalty in enumerate(SOFT_PENALTIES):
+            model = self.fit(model, penalty, rounds=2).model
             if stage % 2 == 0:
                 model = self.scales.tune_inputs(model, survey=stage == 0)
-        return self.fit(replace(model, normalisation=normalisation), STIFF, rounds=2)
+        return self.fit(replace(model, normalisation=normalisation), FIRST_PENALTY, rounds=2)
 
     def settle(self, fit: Fit) -> Fit:
-        """Raise the stiffness until the answer stops moving, unless the user has fixed lambda."""
+        """Raise the penalty until the answer stops moving, unless the user has fixed lambda."""
         weight = self.settings.physics.weight
         if not fit.model.rules:
             return replace(fit, shift=0.0)
         if weight != "auto":
             return replace(self.fit(fit.model, weight / self.precision(fit.model)), shift=0.0)
-        while fit.shift > SETTLED and fit.stiffness < STIFFEST:
-            stiffer = self.fit(fit.model, 10 * fit.stiffness, tune=False)
+        while fit.shift > SETTLED and fit.penalty < LARGEST_PENALTY:
+            stiffer = self.fit(fit.model, 10 * fit.penalty, tune=False)
             shift = fit.answer.shift(stiffer.answer)
             # Once the basis cannot follow the physics, more weight only moves the answer more.
-            if shift > fit.shift and stiffer.strain > 10:
+            if shift > fit.shift and stiffer.physics_residual > 10:
                 break
             fit = replace(stiffer, shift=shift)
         return fit

@@ -23,7 +23,7 @@ def _sd(changes: Tensor) -> float:
 
 
 def shift_with_finer_model(
-    posterior: GaussianPosterior, fit: Fit, finer: Fit, guides: list[Fit], standard: Tensor
+    posterior: GaussianPosterior, fit: Fit, finer: Fit, modes: list[Fit], standard: Tensor
 ) -> float:
     """At (draws, unknowns) z. The finer model has other features, at fresh points."""
     if not posterior.count:
@@ -31,7 +31,7 @@ def shift_with_finer_model(
 
     def log_density(own: Fit) -> Tensor:
         conditional = Conditional(
-            System.of(posterior, own.model), [own] if own.model.is_learned else guides
+            System.of(posterior, own.model), [own] if own.model.is_learned else modes
         )
         quiet = 0 * own.model.free[None]
         return torch.cat([conditional.draw(z[None], quiet)[1] for z in standard])

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from bpinn_cli.numerics.qr import log_determinant, solve, triangle
+from bpinn_cli.numerics.qr import log_determinant, qr_factor, solve
 from bpinn_cli.numerics.workers import map_in_threads, pieces
 from bpinn_cli.solvers.network.calibration import Fit
 from bpinn_cli.solvers.network.mode import Linearisation
@@ -26,15 +26,15 @@ IN_CACHE = 300_000
 
 
 class Conditional:
-    """`guides` are the optima. Their fields say where to start a nonlinear solve."""
+    """`modes` are the optima. Their fields say where to start a nonlinear solve."""
 
-    def __init__(self, system: System, guides: list[Fit]) -> None:
-        self.system, self.guides = system, guides
+    def __init__(self, system: System, modes: list[Fit]) -> None:
+        self.system, self.modes = system, modes
 
     @cached_property
     def starts(self) -> list[Linearisation]:
         system, starts = self.system, []
-        for model in (guide.model for guide in self.guides):
+        for model in (guide.model for guide in self.modes):
             if model.is_learned:
                 starts.append(Linearisation(system, model.free, model.standard))
             else:
@@ -69,17 +69,15 @@ class Conditional:
     def _linear(self, numbers: Numbers, noise: Tensor) -> tuple[Tensor, Tensor]:
         system, size = self.system, self.system.size
         physics, rest = system.rows(noise.new_zeros(1, size), numbers)
-        kept, log_volume = system.normalised(triangle(physics))
-        factor = triangle(torch.cat([kept.mT, rest], -1))
+        kept, log_volume = system.normalised(qr_factor(physics))
+        factor = qr_factor(torch.cat([kept.mT, rest], -1))
         free = solve(factor[:, :size, :size], noise - factor[:, :size, -1])
         return free, log_volume - factor[:, -1, -1].square() / 2 - log_determinant(factor, size)
 
     def predicted(self, standard: Tensor) -> Tensor:
         """c's mean at each z, to first order around the nearest optimum."""
         guesses = [start.regression(standard) for start in self.starts]
-        distances = torch.stack(
-            [guide.answer.whiten(standard).norm(dim=1) for guide in self.guides]
-        )
+        distances = torch.stack([guide.answer.whiten(standard).norm(dim=1) for guide in self.modes])
         return torch.stack(guesses)[distances.argmin(0), torch.arange(len(standard))]
 
     def _explained(self, physics: Tensor) -> Tensor:
@@ -98,7 +96,7 @@ class Conditional:
         for _ in range(6):
             physics, rest = system.rows(free, numbers)
             rows = torch.cat([self._explained(physics), rest], -1)
-            factor = triangle(rows)
+            factor = qr_factor(rows)
             upper = factor[:, :size, :size]
             step = solve(upper, -factor[:, :size, -1])
             free = free + step
@@ -141,7 +139,7 @@ class Conditional:
             if not ((distance > TOLERANCE) & (distance < 1e12)).any():
                 break
         log_proposal = log_determinant(packed, size) - projected[..., -1].square().sum(1) / 2
-        kept, log_volume = system.normalised(triangle(physics))
+        kept, log_volume = system.normalised(qr_factor(physics))
         log_target = log_volume - (kept[..., -1].square().sum(1) + rest[:, -1].square().sum(1)) / 2
         return free, torch.where(distance <= 5 * TOLERANCE, log_target - log_proposal, -math.inf)
 
@@ -155,13 +153,13 @@ class Conditional:
         numbers, free = system.posterior.numbers(standard), self.predicted(standard)
         for _ in range(6):
             physics, rest = system.rows(free, numbers)
-            factor = triangle(torch.cat([system.normalised(triangle(physics))[0].mT, rest], -1))
+            factor = qr_factor(torch.cat([system.normalised(qr_factor(physics))[0].mT, rest], -1))
             free = free - solve(factor[:, :size, :size], factor[:, :size, -1])
             if not (factor[:, :size, -1].norm(dim=1) > 1).any():
                 break
         density = -factor[:, -1, -1].square() / 2 - system.remainder(standard, numbers)
-        for spent, sigma in zip(self.starts[0].spent, numbers.sigmas, strict=True):
-            density = density + spent * sigma[:, 0].log()
+        for effective_dof, sigma in zip(self.starts[0].effective_dof, numbers.sigmas, strict=True):
+            density = density + effective_dof * sigma[:, 0].log()
         return free, density
 
     def bending(self, standard: Tensor, noise: Tensor) -> Tensor:

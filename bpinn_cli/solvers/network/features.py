@@ -7,7 +7,7 @@ from bpinn_cli.numerics.network import Network
 from bpinn_cli.numerics.polynomials import degree_for
 from bpinn_cli.numerics.random import Random
 from bpinn_cli.problem.schema import Problem
-from bpinn_cli.solvers.network.calibration import STIFF, Calibration, Fit
+from bpinn_cli.solvers.network.calibration import FIRST_PENALTY, Calibration, Fit
 from bpinn_cli.solvers.network.fields import Form
 from bpinn_cli.solvers.network.model import Model
 from bpinn_cli.solvers.network.prior_scales import LARGEST_AMPLITUDE
@@ -83,10 +83,10 @@ def first_fit(calibration: Calibration, random: Random) -> Fit:
     return retuned(calibration, calibration.continuation(model))
 
 
-def is_strained(fit: Fit) -> bool:
+def falls_short(fit: Fit) -> bool:
     """Whether the features fell short, so that their scales say little about the field's."""
     at_limit = any(field.amplitude > LARGEST_AMPLITUDE / 2 for field in fit.model.fields)
-    return at_limit or fit.strain > 30
+    return at_limit or fit.physics_residual > 30
 
 
 def _resized(calibration: Calibration, old: Model, factor: float, random: Random) -> Model:
@@ -101,11 +101,11 @@ def _resized(calibration: Calibration, old: Model, factor: float, random: Random
 
 
 def resized_fit(calibration: Calibration, fit: Fit, factor: float, random: Random) -> Fit:
-    """The same fit, at the same stiffness, with so many times the features."""
+    """The same fit, at the same penalty, with so many times the features."""
     model = _resized(calibration, fit.model, factor, random)
     terms = System.of(calibration.posterior, model).terms
     around = [fit.model.values(term.points, term.operator.jets) for term in terms]
-    return replace(calibration.fit(model, fit.stiffness, around, tune=False), shift=fit.shift)
+    return replace(calibration.fit(model, fit.penalty, around, tune=False), shift=fit.shift)
 
 
 def wider_fit(calibration: Calibration, fit: Fit, random: Random) -> Fit:
@@ -115,11 +115,11 @@ def wider_fit(calibration: Calibration, fit: Fit, random: Random) -> Fit:
         model = _resized(calibration, fit.model, 2, random)
         return retuned(calibration, calibration.continuation(model))
     wider = resized_fit(calibration, fit, 2, random)
-    return retuned(calibration, wider) if is_strained(fit) else wider
+    return retuned(calibration, wider) if falls_short(fit) else wider
 
 
 def retuned(calibration: Calibration, fit: Fit) -> Fit:
-    """With the prior's scales and the stiffness chosen afresh."""
-    stiffness = max(STIFF, fit.stiffness / 100)
-    model = calibration.scales.tune_inputs(calibration.stiffened(fit.model, stiffness))
-    return calibration.settle(calibration.fit(model, stiffness))
+    """With the prior's scales and the penalty chosen afresh."""
+    penalty = max(FIRST_PENALTY, fit.penalty / 100)
+    model = calibration.scales.tune_inputs(calibration.with_penalty(fit.model, penalty))
+    return calibration.settle(calibration.fit(model, penalty))

@@ -29,7 +29,7 @@ TANGENT_GAIN = 10.0
 
 @dataclass(frozen=True)
 class Stage:
-    stiffness: float
+    penalty: float
     points: int
     width: int = 16
     steps: int = 20
@@ -71,15 +71,15 @@ def _widened(field: FieldModel, width: int, random: Random) -> FieldModel:
     if old.sizes[1] >= width:
         return field
     form = field.form.with_network(old.with_widths([width] * DEPTH))
-    wide = replace(field, form=form, standard=random.normal(form.network.count) / GAIN)
-    if not field.standard.any():
+    wide = replace(field, form=form, whitened=random.normal(form.network.count) / GAIN)
+    if not field.whitened.any():
         return wide
     weights = wide.weights
     for new, kept in zip(form.network.layers(weights), old.layers(field.weights), strict=True):
         rows, columns = kept.shape
         new[:rows] *= 1e-4
         new[:rows, : columns - 1], new[:rows, -1] = kept[:, :-1], kept[:, -1]
-    return replace(wide, standard=weights / wide.sd)
+    return replace(wide, whitened=weights / wide.sd)
 
 
 def _with_noise_of_residuals(posterior: GaussianPosterior, model: Model) -> Model:
@@ -118,7 +118,7 @@ def learn(calibration: Calibration, learner: Learner, random: Random) -> tuple[L
         on_face = min(3 * point_count(problem, relation.region.dimension, inside), share)
         count = on_face if relation.is_condition else inside
         rules.append(adaptive_rule(posterior, model, relation, count, random))
-    model = calibration.stiffened(replace(model, rules=tuple(rules)), stage.stiffness)
+    model = calibration.with_penalty(replace(model, rules=tuple(rules)), stage.penalty)
     trainer = Trainer.of(posterior, model, hold_parameters=learner.stage >= len(SOFT))
     model, damping = trainer.train(stage.steps, learner.damping)
     model = with_cells(posterior, model)
@@ -128,7 +128,7 @@ def learn(calibration: Calibration, learner: Learner, random: Random) -> tuple[L
     if is_stiff:
         tangent = replace(model, fields=tuple(f.tangent(TANGENT_GAIN) for f in model.fields))
         weight = calibration.settings.physics.weight
-        stiffness = stage.stiffness if weight == "auto" else weight / calibration.precision(model)
-        fit = replace(calibration.fit(tangent, stiffness, rounds=3, steps=6), shift=0.0)
+        penalty = stage.penalty if weight == "auto" else weight / calibration.precision(model)
+        fit = replace(calibration.fit(tangent, penalty, rounds=3, steps=6), shift=0.0)
         model = replace(model, standard=fit.model.standard)
     return Learner(model, learner.stage + 1, damping), fit

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bpinn_cli.noise.level import noise_moments
-from bpinn_cli.numerics.qr import inverse, log_determinant, solve, triangle
+from bpinn_cli.numerics.qr import inverse, log_determinant, qr_factor, solve
 from bpinn_cli.solvers.network.answer import Answer
 from bpinn_cli.solvers.network.model import Model
 from bpinn_cli.solvers.network.system import System
@@ -47,14 +47,14 @@ class Linearisation:
         size, count = system.size, system.posterior.count
         self.numbers = system.posterior.numbers(standard[None])
         physics, self.data = system.rows(free[None], self.numbers, joint=True, around=around)
-        self.prior = triangle(physics)[0]
+        self.prior = qr_factor(physics)[0]
         kept, self.log_volume = system.normalised(self.prior)
         on_parameters = torch.cat([free.new_zeros(count, size), torch.eye(count).to(free)], 1)
         on_parameters = torch.cat([on_parameters, standard[:count, None]], 1)
-        factor = triangle(torch.cat([kept.T, on_parameters.T, self.data[0]], 1))
+        factor = qr_factor(torch.cat([kept.T, on_parameters.T, self.data[0]], 1))
         self.factor, self.pull = factor[:-1, :-1], factor[:-1, -1]
         self.energy = float(factor[:, -1].square().sum().nan_to_num(math.inf)) / 2
-        self.promise = float(self.pull.square().sum().nan_to_num(math.inf)) / 2
+        self.decrement = float(self.pull.square().sum().nan_to_num(math.inf)) / 2
 
     @cached_property
     def step(self) -> Tensor:
@@ -83,7 +83,7 @@ class Linearisation:
         return self.data[0, :, -sum(counts) :].split(counts, 1)
 
     @cached_property
-    def spent(self) -> list[float]:
+    def effective_dof(self) -> list[float]:
         """How many of each observation's degrees of freedom the fit uses up."""
         return [float((self.root.T @ rows[:-1]).square().sum()) for rows in self._observed_rows]
 
@@ -97,7 +97,7 @@ class Linearisation:
                 residual = rows[-1] + self.step @ rows[:-1]
                 squares = float(residual.square().sum() * sigma.squeeze() ** 2)
                 squares += self.system.data[index].rest
-                freedom = len(observation.data.values) - self.spent[index]
+                freedom = len(observation.data.values) - self.effective_dof[index]
                 moments.append(noise_moments(observation.sigma_prior, squares, freedom))
         mean, sd = self.free.new_tensor(moments).reshape(-1, 2).T
         return mean, sd
@@ -130,7 +130,7 @@ class Linearisation:
         system = self.system
         held = self.standard.clone()
         held[: system.posterior.count] = 0
-        misfit = self.energy - self.promise + float(system.remainder(held[None], self.numbers))
+        misfit = self.energy - self.decrement + float(system.remainder(held[None], self.numbers))
         if system.model.normalisation == "full":
             misfit += float(self._rows_after_step[system.state_size :].square().sum()) / 2
         volume = log_determinant(self.factor, len(self.factor)) - self.log_volume
@@ -143,7 +143,7 @@ class Linearisation:
         return self.prior[:, :-1] @ self.step + self.prior[:, -1]
 
     @property
-    def strain(self) -> float:
+    def physics_residual(self) -> float:
         """The physics' weighted sum of squares after the step."""
         states = self.moved()[0][: self.system.state_size]
         return max(float(self._rows_after_step.square().sum() - states.square().sum()), 0.0)
@@ -152,7 +152,7 @@ class Linearisation:
     def answer(self) -> Answer:
         size, (free, standard) = self.system.size, self.moved()
         count, (noise_mean, noise_sd) = self.system.posterior.count, self.noise
-        basis = self.system.probe_basis
+        basis = self.system.probe_jets
         return Answer(
             torch.cat([standard[:count], noise_mean]),
             torch.block_diag(self.root[size:, size:], noise_sd.diag()),
@@ -175,10 +175,10 @@ def find_mode(
     best = current = Linearisation(system, free, standard)
     share, strikes = 1.0, 0
     for _ in range(steps):
-        if best.promise < CONVERGED or share < 1e-3:
+        if best.decrement < CONVERGED or share < 1e-3:
             break
         current = Linearisation(system, *_limited(current, share if current is best else 1.0))
-        if current.energy < best.energy or current.promise < min(CONVERGED, best.promise):
+        if current.energy < best.energy or current.decrement < min(CONVERGED, best.decrement):
             best, share, strikes = current, min(1.0, 2 * share), 0
         elif (strikes := strikes + 1) >= (3 if share == 1 else 2) or math.isinf(current.energy):
             current, share, strikes = best, share / 4, 0
@@ -192,6 +192,6 @@ def _limited(point: Linearisation, share: float) -> tuple[Tensor, Tensor]:
 
 def with_noise(point: Linearisation) -> Model:
     """The model after the step, with each inferred sigma at its mean."""
-    free, standard = point.moved() if point.promise < 1 else (point.free, point.standard)
+    free, standard = point.moved() if point.decrement < 1 else (point.free, point.standard)
     standard = torch.cat([standard[: point.system.posterior.count], point.noise[0]])
     return point.system.model.at(free, standard)

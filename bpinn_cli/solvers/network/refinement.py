@@ -8,8 +8,8 @@ from bpinn_cli.solvers.base import TOLERATED_SHIFT
 from bpinn_cli.solvers.network import learning
 from bpinn_cli.solvers.network.calibration import SETTLED, Calibration, Fit
 from bpinn_cli.solvers.network.features import (
+    falls_short,
     first_fit,
-    is_strained,
     resized_fit,
     retuned,
     wider_fit,
@@ -48,9 +48,9 @@ class Pair:
 class Refinement:
     """The latest model with random features, the latest with learned ones, and the best pair."""
 
-    random: Fit | None = None
+    random_fit: Fit | None = None
     learner: Learner | None = None
-    learned: Fit | None = None
+    learned_fit: Fit | None = None
     best: Pair | None = None
     progress: float = 1.0
     """By what factor the last doubling eased the physics' mean square."""
@@ -59,14 +59,14 @@ class Refinement:
     @property
     def can_learn(self) -> bool:
         """Above three dimensions the last stage would take more than 2 GB."""
-        stages = len(learning.STAGES) - bool(self.random and _is_spacious(self.random))
+        stages = len(learning.STAGES) - bool(self.random_fit and _is_spacious(self.random_fit))
         return (self.learner.stage if self.learner else 0) < stages
 
     @property
     def stage(self) -> str:
         if self.learner and self.can_learn:
             return f"learning features: stage {self.learner.stage + 1}"
-        return f"refining: {self.random.model.width} features" if self.random else "fitting"
+        return f"refining: {self.random_fit.model.width} features" if self.random_fit else "fitting"
 
     def offered(self, pair: Pair) -> Refinement:
         if pair.is_settled or self.best is None or pair.shift < self.best.shift:
@@ -76,12 +76,12 @@ class Refinement:
 
 def refine(calibration: Calibration, state: Refinement, random: Random) -> Refinement:
     """One more step. Random features come first, and learned ones when those look hopeless."""
-    if (fit := state.random) is None:
+    if (fit := state.random_fit) is None:
         return Refinement(first_fit(calibration, random))
     best = state.best
     is_tolerable = best is not None and best.shift < TOLERATED_SHIFT
     can_widen = best is None or 2 * len(fit.model.free) <= MOST_FEATURES
-    is_stuck = not (can_widen or is_tolerable) and (is_strained(fit) or fit.shift > TOLERATED_SHIFT)
+    is_stuck = not (can_widen or is_tolerable) and (falls_short(fit) or fit.shift > TOLERATED_SHIFT)
     if state.can_learn and (state.learner or is_stuck or _is_hopeless(state, fit)):
         return _learn(calibration, state, random)
     if not can_widen or (state.learner and best and (is_tolerable or _is_spacious(fit))):
@@ -91,7 +91,7 @@ def refine(calibration: Calibration, state: Refinement, random: Random) -> Refin
 
 def _learn(calibration: Calibration, state: Refinement, random: Random) -> Refinement:
     learner, learned = learn(calibration, state.learner or new_learner(calibration, random), random)
-    before, state = state.learned, replace(state, learner=learner, learned=learned)
+    before, state = state.learned_fit, replace(state, learner=learner, learned_fit=learned)
     if not (before and learned) or (state.best is None and calibration.explains_little(learned)):
         return state
     # The later network is the better one, and costs little more to sample.
@@ -106,11 +106,11 @@ def _widen(calibration: Calibration, state: Refinement, fit: Fit, random: Random
     state = replace(state, progress=fit.unsolved / max(wider.unsolved, 1e-300))
     if 4 * len(wider.model.free) <= MOST_FEATURES and calibration.explains_little(wider):
         # Two models that both miss a fine-scale signal would agree.
-        return replace(state, random=wider)
-    state = replace(state, random=wider).offered(Pair.of(fit, wider))
+        return replace(state, random_fit=wider)
+    state = replace(state, random_fit=wider).offered(Pair.of(fit, wider))
     if state.is_done:
         return replace(state, best=_leanest(calibration, Pair.of(fit, wider), random))
-    return state if is_strained(fit) else replace(state, random=retuned(calibration, wider))
+    return state if falls_short(fit) else replace(state, random_fit=retuned(calibration, wider))
 
 
 def _is_spacious(fit: Fit) -> bool:
@@ -142,7 +142,7 @@ def _is_hopeless(state: Refinement, fit: Fit) -> bool:
 def _conditions_fix_parameters(fit: Fit, wider: Fit) -> bool:
     """Whether there are more conditions than the fields alone can meet.
 
-    What they say about the parameters is then real, and must not be normalised away. A strain
+    What they say about the parameters is then real, and must not be normalised away. A residual
     that comes from too few features would have eased.
     """
-    return wider.strain > 3 and abs(wider.unsolved - fit.unsolved) < 0.03 * fit.unsolved
+    return wider.physics_residual > 3 and abs(wider.unsolved - fit.unsolved) < 0.03 * fit.unsolved

@@ -17,7 +17,7 @@ from bpinn_cli.solvers.network.terms import Tangent, Term, Values, relation_term
 from bpinn_cli.solvers.network.weight_prior import FieldModel
 
 
-class Basis:
+class AffineJets:
     """The jets at some points as affine functions of c: base + c[block] @ matrix."""
 
     def __init__(self, model: Model, points: Tensor, jets: Sequence[Jet]) -> None:
@@ -71,20 +71,20 @@ class System:
         return self.posterior.is_linear and self.model.normalisation == "none"
 
     @cached_property
-    def bases(self) -> list[Basis]:
-        return [Basis(self.model, term.points, term.operator.jets) for term in self.terms]
+    def jets(self) -> list[AffineJets]:
+        return [AffineJets(self.model, term.points, term.operator.jets) for term in self.terms]
 
     @cached_property
-    def probe_basis(self) -> Basis:
+    def probe_jets(self) -> AffineJets:
         jets = [Jet(name) for name in self.posterior.problem.fields]
-        return Basis(self.model, self.posterior.probes, jets)
+        return AffineJets(self.model, self.posterior.probes, jets)
 
     def with_fields(self, fields: Iterable[FieldModel]) -> System:
         model = replace(self.model, fields=tuple(fields))
         return System(self.posterior, model, self.physics, self.data)
 
     def values(self, free: Tensor) -> list[dict[str, Tensor]]:
-        return [basis.values(free) for basis in self.bases]
+        return [basis.values(free) for basis in self.jets]
 
     def residual(self, free: Tensor, numbers: Numbers) -> Tensor:
         """The last column of `rows`, both parts joined."""
@@ -98,11 +98,11 @@ class System:
 
     def probes(self, free: Tensor) -> Tensor:
         """The networks' values at the probes, as (B, fields, probes)."""
-        return torch.stack(list(self.probe_basis.values(free).values()), 1)
+        return torch.stack(list(self.probe_jets.values(free).values()), 1)
 
     def probe_changes(self, steps: Tensor) -> Tensor:
         """The same for changes of c."""
-        parts = self.probe_basis.parts.values()
+        parts = self.probe_jets.parts.values()
         return torch.stack([steps[:, block] @ matrix for block, _, matrix in parts], 1)
 
     def remainder(self, standard: Tensor, numbers: Numbers) -> Tensor:
@@ -145,7 +145,7 @@ class System:
             value = tangent.value
             for jet, slope in tangent.by_jet.items() if around else ():
                 value = value + slope * (values[jet.symbol.name] - around[index][jet.symbol.name])
-            self._fill(blocks[index], term, self.bases[index], tangent, numbers, joint)
+            self._fill(blocks[index], term, self.jets[index], tangent, numbers, joint)
             blocks[index][:, -1] = term.weigh(value) - term.target
         for index, sigma in enumerate(numbers.sigmas, len(self.physics)):
             blocks[index] /= sigma[..., None]
@@ -165,7 +165,7 @@ class System:
         self,
         rows: Tensor,
         term: Term,
-        basis: Basis,
+        basis: AffineJets,
         tangent: Tangent,
         numbers: Numbers,
         joint: bool,

@@ -43,16 +43,16 @@ class FieldModel:
     form: Form
     input_scale: tuple[float, ...]
     amplitude: float
-    standard: Tensor
+    whitened: Tensor
     first: int
     gain: float = 1.0
     change: Tensor | None = None
-    """A learned network's step along its tangent space, away from `standard`."""
+    """A learned network's step along its tangent space, away from `whitened`."""
 
     @cached_property
     def _prior(self) -> tuple[Tensor, Tensor]:
         network = self.form.network
-        mean, sd = torch.zeros_like(self.standard), torch.empty_like(self.standard)
+        mean, sd = torch.zeros_like(self.whitened), torch.empty_like(self.whitened)
         layers = network.layers(sd)
         for layer, fan_in in zip(layers, network.sizes, strict=False):
             layer[:] = self.gain / fan_in**0.5
@@ -74,7 +74,7 @@ class FieldModel:
 
     @property
     def weights(self) -> Tensor:
-        return self._prior[0] + self.sd * self.standard
+        return self._prior[0] + self.sd * self.whitened
 
     @property
     def start(self) -> int:
@@ -83,11 +83,11 @@ class FieldModel:
 
     @property
     def free(self) -> Tensor:
-        return self.standard[self.start :] if self.change is None else self.standard + self.change
+        return self.whitened[self.start :] if self.change is None else self.whitened + self.change
 
     @property
     def hidden(self) -> Tensor:
-        return self.standard[: self.start]
+        return self.whitened[: self.start]
 
     @property
     def is_learned(self) -> bool:
@@ -95,16 +95,16 @@ class FieldModel:
 
     def with_free(self, free: Tensor) -> FieldModel:
         if self.change is not None:
-            return replace(self, change=free - self.standard)
-        return replace(self, standard=torch.cat([self.hidden, free]))
+            return replace(self, change=free - self.whitened)
+        return replace(self, whitened=torch.cat([self.hidden, free]))
 
     def with_hidden(self, hidden: Tensor) -> FieldModel:
-        return replace(self, standard=torch.cat([hidden, torch.zeros_like(self.free)]))
+        return replace(self, whitened=torch.cat([hidden, torch.zeros_like(self.free)]))
 
     def with_amplitude(self, amplitude: float) -> FieldModel:
         """The same function, under a wider or narrower prior on the output layer."""
         changed = replace(self, amplitude=amplitude)
-        return replace(changed, standard=self.standard * (self.sd / changed.sd))
+        return replace(changed, whitened=self.whitened * (self.sd / changed.sd))
 
     def tangent(self, factor: float) -> FieldModel:
         """This network's tangent space, with every weight's prior `factor` times as wide."""
@@ -113,8 +113,8 @@ class FieldModel:
             input_scale=tuple(factor * scale for scale in self.input_scale),
             amplitude=factor * self.amplitude,
             gain=factor * self.gain,
-            standard=self.standard / factor,
-            change=torch.zeros_like(self.standard),
+            whitened=self.whitened / factor,
+            change=torch.zeros_like(self.whitened),
         )
 
     @property
