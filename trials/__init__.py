@@ -1,0 +1,4 @@
+"""Random problems with independent reference posteriors, which test that `ok` can be relied on.
+
+Only `fitting.py` imports bpinn, and only its public API. See docs/trials.md.
+"""

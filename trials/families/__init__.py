@@ -1,0 +1,30 @@
+"""Every family by name. A family is a function from a `Draft` to a `Problem`."""
+
+from trials.draft import Family
+from trials.families import (
+    compartments,
+    diffusion,
+    fronts,
+    growth,
+    kinetics,
+    oscillators,
+    populations,
+    pulses,
+    steady,
+    waves,
+    wells,
+)
+
+_ALL: list[Family] = [
+    *(growth.logistic, growth.exponential),
+    *(kinetics.stiff_chain, kinetics.robertson, kinetics.enzyme, kinetics.michaelis_menten),
+    *(oscillators.ring_down, oscillators.driven, oscillators.pendulum, oscillators.aliasing),
+    *(populations.predator_prey, populations.epidemic),
+    *(compartments.flip_flop, compartments.ridge, compartments.few_points),
+    *(pulses.infusion, pulses.flash, pulses.switch_time),
+    *(steady.layers, steady.fin, steady.cantilever),
+    *(diffusion.heated_bar, diffusion.tracer, wells.well),
+    *(fronts.burgers, fronts.fisher),
+    *(waves.echo, waves.string, waves.vibrating_beam),
+]
+FAMILIES = {family.__name__: family for family in _ALL}

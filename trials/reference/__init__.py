@@ -1,0 +1,1 @@
+"""A problem's posterior from numpy and scipy alone, which shares no code with bpinn."""

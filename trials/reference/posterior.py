@@ -1,0 +1,96 @@
+"""Two independent runs that agree, pooled into the marginals that the rule needs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trials.arrays import Array
+from trials.problem import Problem, band_name
+from trials.reference.accuracy import NoReference, accurate
+from trials.reference.importance import ENOUGH, Sample, importance_sample
+from trials.reference.known_modes import known_modes
+from trials.reference.mixture import Mixture
+from trials.reference.target import Target
+from trials.reference.tempering import temper
+from trials.rule import LEVELS, SLACK, Marginal, quantile_score
+
+EFFORTS = (1, 3, 9)
+"""Multiples of the particles and draws, tried in turn until two runs agree."""
+PARTICLES, COMPONENTS = 500, 8
+AGREEMENT = 3.8
+"""In standard errors, for each of some dozens of comparisons. A false alarm only costs time."""
+NEGLIGIBLE = 1e-9
+"""Draws of less weight are not kept. All of them together hold under 1e-3 of the posterior."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The stated unknowns by name, and each field at each probe by `band_name`."""
+
+    parameters: dict[str, Marginal]
+    bands: dict[str, Marginal]
+
+
+def find_reference(problem: Problem, rng: np.random.Generator) -> Reference:
+    """Raises `NoReference` if no effort gives two runs that agree."""
+    with np.errstate(all="ignore"):  # The prior's far draws overflow, and get no weight.
+        problem = accurate(problem, {})
+        for effort in EFFORTS:
+            first, second = (_run(Target(problem), effort, own) for own in rng.spawn(2))
+            pooled = first.joined(second)
+            doubt = _disagreement(first, second)
+            if doubt is None:
+                finer = accurate(problem, _extremes(problem, pooled))
+                if finer is problem:
+                    return _marginals(problem, pooled)
+                problem, doubt = finer, "the integrator is too coarse for the posterior's extremes"
+    raise NoReference(doubt)
+
+
+def _run(target: Target, effort: int, rng: np.random.Generator) -> Sample:
+    particles = temper(target, PARTICLES * effort, rng)
+    found = Mixture.around(particles, round(COMPONENTS * np.sqrt(effort)), rng)
+    proposal = Mixture.blend((0.7, found), (0.3, known_modes(target, rng)))
+    return importance_sample(target, proposal, effort, rng)
+
+
+def _disagreement(first: Sample, second: Sample) -> str | None:
+    if not min(first.ess, second.ess) >= ENOUGH:
+        return f"effective sizes of only {first.ess:.0f} and {second.ess:.0f}"
+    variance = 1 / first.ess + 1 / second.ess
+    if abs(first.log_evidence - second.log_evidence) > AGREEMENT * np.sqrt(variance):
+        return "two runs disagree on the evidence"
+    for name, draws in first.draws.items():
+        quantiles = np.quantile(draws, LEVELS, weights=first.weights, method="inverted_cdf")
+        other = Marginal(second.draws[name], second.weights)
+        if quantile_score(other, dict(zip(LEVELS, quantiles, strict=True)), first.ess) > AGREEMENT:
+            return f"two runs disagree on {name}"
+    return None
+
+
+def _extremes(problem: Problem, sample: Sample) -> dict[str, Array]:
+    """The draws at which each unknown reaches its 0.5% and 99.5% points."""
+    chosen: list[int] = []
+    for name in problem.priors:
+        order = np.argsort(sample.draws[name])
+        chosen.extend(order[np.searchsorted(np.cumsum(sample.weights[order]), [0.005, 0.995])])
+    return {name: sample.draws[name][np.unique(chosen)] for name in problem.priors}
+
+
+def _marginals(problem: Problem, sample: Sample) -> Reference:
+    kept = sample.weights > NEGLIGIBLE
+    weights = sample.weights[kept] / sample.weights[kept].sum()
+    draws = {name: values[kept] for name, values in sample.draws.items()}
+    missing = problem.priors.keys() - problem.sections["parameters"].keys()
+    parameters = {name: Marginal(draws[name], weights) for name in draws if name not in missing}
+    values = problem.values({name: draws[name] for name in problem.priors})
+    fields = problem.solve(values, **problem.probes)
+    truths = [problem.solve(problem.values({}), **at) for at in (problem.points, problem.probes)]
+    bands = {}
+    for name in problem.sections["fields"]:
+        slack = SLACK * float(np.ptp(np.hstack([truth[name] for truth in truths])))
+        if not np.isfinite(fields[name]).all():
+            raise NoReference(f"{name} is not finite at every probe")
+        for probe, column in enumerate(fields[name].T):
+            bands[band_name(name, probe)] = Marginal(column, weights, slack)
+    return Reference(parameters, bands)
