@@ -53,16 +53,16 @@ def test_quadrature_and_compression_give_the_direct_posterior(alpha1, alpha2, we
         potential = misfit + (physics + mean**2 + precision.log()) / 2
         assert float(conditional.potential[index]) == pytest.approx(float(potential), abs=0.05)
         assert float(conditional.mean[index]) == pytest.approx(float(mean), abs=1e-4)
-        assert float(conditional.cholesky[index] ** 2) == pytest.approx(float(precision), rel=1e-4)
+        assert float(conditional.upper[index] ** 2) == pytest.approx(float(precision), rel=1e-4)
 
 
 def test_theta_is_drawn_from_its_gaussian():
     problem = inference(built_in("advection_diffusion"), model="paper", n=500).problem
     count = 4000
     conditional = PaperPosterior(problem, Physics()).conditional(NETWORK, WEIGHTS[:1])
-    white = (
-        conditional.draw(Random(1).normal(count, 2)) - conditional.mean
-    ) @ conditional.cholesky[0]
+    white = (conditional.draw(Random(1).normal(count, 2)) - conditional.mean) @ conditional.upper[
+        0
+    ].T
     assert white.mean(0).abs().max() < 4 / count**0.5
     assert (white.T.cov() - torch.eye(2)).abs().max() < 4 * (2 / count) ** 0.5
 
@@ -79,8 +79,8 @@ def test_without_the_pde_only_the_data_weigh_the_network():
 def test_monte_carlo_points_approach_the_quadrature():
     exact = heat().conditional(NETWORK, WEIGHTS)
     sampled = heat(collocation="monte_carlo").conditional(NETWORK, WEIGHTS)
-    torch.testing.assert_close(sampled.cholesky, exact.cholesky, rtol=0.05, atol=0)
-    assert not torch.equal(sampled.cholesky, exact.cholesky)
+    torch.testing.assert_close(sampled.upper, exact.upper, rtol=0.05, atol=0)
+    assert not torch.equal(sampled.upper, exact.upper)
 
 
 def test_a_sharp_network_is_seen_to_be_unresolved():

@@ -62,6 +62,11 @@ class Cells:
     def mean(self, values: Tensor) -> Tensor:
         return self.sum(values) / self.counts.view(-1, *[1] * (values.dim() - 1))
 
+    def pooled(self, values: Tensor) -> tuple[Tensor, float]:
+        """sqrt(count) times each cell's mean, and the sum of squares that is left within cells."""
+        means = self.mean(values)
+        return self.counts.sqrt() * means, float((values - means[self.index]).square().sum())
+
     def middles(self, places: Tensor) -> Tensor:
         """The row of each cell that is nearest its mean place."""
         spread = places.std(0).clamp(min=1e-300)
@@ -82,6 +87,5 @@ def averaged(points: Tensor, fitted: Tensor, errors: Tensor, count: int) -> Comp
     """
     places = torch.column_stack([points, fitted])
     cells = Cells.about(count, places, places.new_tensor([1.0] * points.shape[1] + [LEVELS]))
-    rows, means, roots = cells.middles(places), cells.mean(errors), cells.counts.sqrt()
-    rest = float((errors - means[cells.index]).square().sum())
-    return Compression(points[rows], roots, roots * (fitted[rows] + means), rest)
+    rows, roots, (pooled, rest) = cells.middles(places), cells.counts.sqrt(), cells.pooled(errors)
+    return Compression(points[rows], roots, roots * fitted[rows] + pooled, rest)

@@ -7,6 +7,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from bpinn_cli.numerics.memory import BUDGET, batches
 from bpinn_cli.numerics.polynomials import Polynomials, choose_nodes
 from bpinn_cli.numerics.qr import qr_factor
 from bpinn_cli.numerics.workers import map_in_threads, pieces
@@ -15,6 +16,8 @@ RANK_TOLERANCE = 1e-10
 GRAM_TOLERANCE = 1e-14
 """The same for eigenvalues, which are the squares, and have only so many digits."""
 QR_WORK = 5e8
+ROWS_A_THREAD = 65_536
+"""Enough work to be worth handing to a thread."""
 MOST_AXES = 6
 """For moments, whose Gram matrix takes 2^axes passes."""
 type Functions = Callable[[Tensor], Tensor]
@@ -80,14 +83,16 @@ def compress_on(functions: Functions, points: Tensor, values: Tensor, nodes: Ten
 
 
 def _by_qr(functions: Functions, points: Tensor, values: Tensor) -> Projection:
+    size = len(functions(points[:1]))
+
     def reduce(part: slice) -> Tensor:
         total = points.new_zeros(0)
-        for block in pieces(part.stop - part.start, 8192):
+        for block in batches(part.stop - part.start, size, BUDGET):
             rows = torch.cat([functions(points[part][block]), values[part][None, block]])
             total = qr_factor(torch.cat([total, rows], 1)).T
         return total
 
-    factor = qr_factor(torch.cat(map_in_threads(reduce, pieces(len(points), 65_536)), 1))
+    factor = qr_factor(torch.cat(map_in_threads(reduce, pieces(len(points), ROWS_A_THREAD)), 1))
     left, scales, right = torch.linalg.svd(factor[:, :-1], full_matrices=False)
     kept = scales > RANK_TOLERANCE * scales[0]
     target = factor[:, -1] @ left[:, kept]
@@ -106,7 +111,7 @@ def _by_moments(polynomials: Polynomials, points: Tensor, values: Tensor) -> Pro
 
     def sums(part: slice) -> Tensor:
         total = points.new_zeros(2 * len(halves[0]), len(halves[1]))
-        for block in pieces(part.stop - part.start, 4096):
+        for block in batches(part.stop - part.start, sum(map(len, halves))):
             first, second = (half(points[part][block]) for half in halves)
             total.addmm_(torch.cat([first, first * values[part][block]]), second.T)
         return total
@@ -114,7 +119,7 @@ def _by_moments(polynomials: Polynomials, points: Tensor, values: Tensor) -> Pro
     places = (2 * degree + 1) ** torch.arange(len(axes))
     rows, columns = halves[0].exponents @ places[:middle], halves[1].exponents @ places[middle:]
     tables = points.new_zeros(2, (2 * degree + 1) ** len(axes))
-    total = torch.stack(map_in_threads(sums, pieces(len(points), 65_536))).sum(0)
+    total = torch.stack(map_in_threads(sums, pieces(len(points), ROWS_A_THREAD))).sum(0)
     tables[:, (rows[:, None] + columns).flatten()] = total.view(2, -1)
 
     steps = (polynomials.exponents * places).T.int()

@@ -12,10 +12,13 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from bpinn_cli.numerics.qr import qr_factor, solve
+from bpinn_cli.numerics.linear_gaussian import LinearGaussian
+from bpinn_cli.numerics.qr import qr_factor
 
 CONVERGED = 1e-3
 """A Newton decrement, in nats, that leaves the point within 0.05 posterior sd of the optimum."""
+GENTLE = (2.5, 4.0)
+"""Damping rates for a single problem whose refused steps are dear."""
 
 
 class Iterate(Protocol):
@@ -57,9 +60,9 @@ def minimise[Point: Iterate](
     best = current = start
     for _ in range(trials):
         is_active = (rises < retries) & ~_flags(is_done(best), lowest)
-        if not is_active.any():
-            break
         (active,) = is_active.nonzero(as_tuple=True)
+        if not len(active):
+            break
         trial = step(_take(current, is_active), (damping * (uphill == 0))[active], active)
         energy = torch.full_like(lowest, math.inf).index_copy(0, active, _energy(trial))
         is_kept = energy < lowest
@@ -120,10 +123,9 @@ class Quadratic:
 
     @classmethod
     def of(cls, x: Tensor, residual: Tensor, jacobian: Tensor) -> Quadratic:
-        factor = qr_factor(torch.cat([jacobian, residual[:, None]], 1))
-        energy = residual.square().sum(1) / 2
-        energy = energy.where(factor.isfinite().flatten(1).all(1), math.inf)
-        return cls(x, factor[:, :-1, :-1], factor[:, :-1, -1], energy)
+        law = LinearGaussian(qr_factor(torch.cat([jacobian, residual[:, None]], 1)))
+        energy = law.energy.where(law.factor.isfinite().flatten(1).all(1), math.inf)
+        return cls(x, law.upper, law.pull, energy)
 
     @property
     def decrement(self) -> Tensor:
@@ -135,8 +137,7 @@ class Quadratic:
         size = self.x.shape[1]
         penalty = ridge.sqrt()[:, None, None] * torch.eye(size + 1, size).to(ridge)
         rows = torch.cat([self.upper.mT, self.pull[:, None]], 1)
-        factor = qr_factor(torch.cat([rows, penalty], 2))
-        return -solve(factor[:, :size, :size], factor[:, :size, -1])
+        return LinearGaussian(qr_factor(torch.cat([rows, penalty], 2))).mean
 
 
 def least_squares(
@@ -145,6 +146,7 @@ def least_squares(
     trials: int = 50,
     tolerance: float = CONVERGED,
     damping: float = 0.5,
+    patience: float = 1,
 ) -> Quadratic:
     """Levenberg-Marquardt on |r(x)|^2 / 2 from (B, D) starts. Any prior is among the rows of r.
 
@@ -166,4 +168,39 @@ def least_squares(
 
     first = Quadratic.of(start, *linearise(start, torch.arange(len(start), device=start.device)))
     # Twelve rises leave steps shorter than 1e-8, which rounding would hide.
-    return minimise(first, step, trials, is_done, damping=damping, retries=12)[0]
+    return minimise(first, step, trials, is_done, damping=damping, retries=12, patience=patience)[0]
+
+
+def ridge_cholesky(gram: Tensor, ridge: Tensor) -> Tensor:
+    """The lower factor of gram + ridge I, for (B,) ridges. Only the lower triangle is read."""
+    matrix = gram.clone()
+    matrix.diagonal(dim1=1, dim2=2).add_(ridge[:, None])
+    cholesky: Tensor = torch.linalg.cholesky_ex(matrix).L
+    return cholesky
+
+
+def geodesic_step(
+    x: Tensor,
+    residual: Tensor,
+    jacobian: Tensor,
+    cholesky: Tensor,
+    residual_at: Callable[[Tensor], Tensor],
+    probe: float,
+) -> Tensor:
+    """The next (B, D) point for (|r(x)|^2 + |x|^2) / 2, with geodesic acceleration.
+
+        v = -A^-1 (J r + x),    next = x + v - A^-1 J r_vv / 2,
+
+    where `cholesky` factors A = J J' + (1 + damping) I, and r's second derivative along v is a
+    difference over `probe` times v. The step then follows a curved valley (Transtrum and Sethna).
+    """
+
+    def descent(rows: Tensor, prior: Tensor | float = 0.0) -> Tensor:
+        gradient = ((rows[:, None] @ jacobian.mT)[:, 0] + prior).to(cholesky)[..., None]
+        half = torch.linalg.solve_triangular(cholesky, gradient, upper=False)
+        solution: Tensor = torch.linalg.solve_triangular(cholesky.mT, half, upper=True)
+        return -solution[..., 0].to(x)
+
+    velocity = descent(residual, x)
+    slope = (residual_at(x + probe * velocity) - residual) / probe
+    return x + velocity + descent((slope - (velocity[:, None] @ jacobian)[:, 0]) / probe)

@@ -5,14 +5,18 @@ reference field, and theta is integrated out. What is left, |u(nodes) @ matrix -
 costs a tenth of the true potential. It guides searches and proposals; it never accepts a draw.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from bpinn_cli.numerics.gauss_newton import least_squares
 from bpinn_cli.numerics.network import Network
 from bpinn_cli.numerics.polynomials import Polynomials, choose_nodes, degree_for
+from bpinn_cli.numerics.qr import qr_factor
 from bpinn_cli.papers.paper1.posterior import PaperPosterior
+from bpinn_cli.solvers.unknowns import Numbers
 
 REFERENCE_STEPS = 8
 
@@ -54,33 +58,35 @@ def nodal_model(
         for term in posterior.terms
     ]
 
-    def system(values: Tensor, standard: Tensor) -> Tensor:
-        """The rows [d/dz, d/dvalues, residual at zero] of the linearised least squares."""
-        rows = [torch.eye(count, count + len(nodes) + 1).to(nodes)]
+    size = len(nodes)
+
+    def rows_at(x: Tensor) -> Tensor:
+        """The (1, columns, rows) of least squares at x, which is the values and then z."""
+        numbers, columns = Numbers.of(problem, x[:, size:]), size + count + 1
+        parts = [torch.cat([torch.eye(size + count).to(x), x])[None, :, size:]]
         for term, basis in zip(posterior.terms, bases, strict=True):
-            jets = {jet.symbol.name: values[None] @ part for jet, part in basis.items()}
-            residual, slopes = posterior.regression(term, jets, standard[None])
-            tangent = term.tangent(jets | posterior.parameters(standard[None]))
-            by_value = torch.stack([tangent.by_jet[jet] * part for jet, part in basis.items()]).sum(
-                0
-            )
-            jacobian = torch.cat([slopes[0], term.weigh(by_value)])
-            rows.append(
-                torch.cat([jacobian, residual - torch.cat([standard, values]) @ jacobian]).T
-            )
-        return torch.cat(rows).nan_to_num(0, 0, 0)
+            jets = {jet.symbol.name: x[:, :size] @ part for jet, part in basis.items()}
+            tangent = term.tangent(jets | numbers.values)
+            chain = [(slice(size), part, tangent.by_jet[jet]) for jet, part in basis.items()]
+            out = x.new_zeros(1, columns, len(term.target))
+            parts.append(term.linearise(tangent, numbers.slopes, chain, out))
+        return torch.cat(parts, 2).nan_to_num(0, 0, 0)
+
+    def with_ridge(x: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+        # A faint pull to zero stands in for the network's prior where nothing else holds a value.
+        ridge = torch.cat([torch.eye(size + count).to(x), x])[None, :, :size] / size**0.5
+        rows = torch.cat([rows_at(x), ridge], 2)
+        return rows[:, -1], rows[:, :-1]
 
     if reference is None:
-        point = nodes.new_zeros(count + len(nodes))
-        # A faint pull to zero stands in for the network's prior where nothing else holds a value.
-        ridge = torch.eye(len(point), len(point) + 1).to(nodes)[count:] / len(nodes) ** 0.5
-        for _ in range(REFERENCE_STEPS):
-            rows = torch.cat([system(point[count:], point[:count]), ridge])
-            point = -torch.linalg.lstsq(rows[:, :-1], rows[:, -1:], driver="gels").solution[:, 0]
-        values, standard = point[count:], point[:count]
+        zero = nodes.new_zeros(1, size + count)
+        x = least_squares(with_ridge, zero, REFERENCE_STEPS, damping=0.0, patience=math.inf).x
     else:
         network, weights = reference
-        values = network(weights[None], nodes.T).output()[0]
-        standard = posterior.conditional(network, weights[None]).mean[0]
-    factor = torch.linalg.qr(system(values, standard), mode="r").R[count:, count:]
+        values = network(weights[None], nodes.T).output()
+        x = torch.cat([values, posterior.conditional(network, weights[None]).mean], 1)
+    by_value, by_z, residual = rows_at(x)[0].split([size, count, 1])
+    at_zero = residual - x @ torch.cat([by_value, by_z])
+    # With z's columns first, the rest of the factor is the values' marginal law.
+    factor = qr_factor(torch.cat([by_z, by_value, at_zero]))[count:, count:]
     return NodalModel(nodes.T.contiguous(), factor[:, :-1].T.contiguous(), -factor[:, -1])

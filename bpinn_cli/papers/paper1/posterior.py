@@ -13,32 +13,27 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from bpinn_cli.numerics.linear_gaussian import LinearGaussian
+from bpinn_cli.numerics.memory import BUDGET, batches
 from bpinn_cli.numerics.network import Network
 from bpinn_cli.numerics.polynomials import degree_for
-from bpinn_cli.numerics.qr import log_determinant
-from bpinn_cli.numerics.workers import pieces
+from bpinn_cli.numerics.qr import qr_factor
 from bpinn_cli.problem.language.calculus import Jet
 from bpinn_cli.problem.schema import Problem, Relation
 from bpinn_cli.settings import Physics
 from bpinn_cli.solvers.base import probe_points
 from bpinn_cli.solvers.network.fields import Form
 from bpinn_cli.solvers.network.terms import Term, Values, compressed_term, relation_terms
+from bpinn_cli.solvers.unknowns import Numbers
 
 FINEST_LEVEL = 4
 
 
 @dataclass(frozen=True)
-class Conditional:
-    """For B networks: the potential of (2.3), and z's mean and the factor of its precision."""
+class ParameterLaw(LinearGaussian):
+    """For B networks: the Gaussian (4.4) of z, and the potential of (2.3)."""
 
     potential: Tensor
-    mean: Tensor
-    cholesky: Tensor
-
-    def draw(self, noise: Tensor) -> Tensor:
-        spread = torch.linalg.solve_triangular(self.cholesky.mT, noise[..., None], upper=True)
-        draw: Tensor = self.mean + spread[..., 0]
-        return draw
 
 
 @dataclass(frozen=True)
@@ -118,40 +113,30 @@ class PaperPosterior:
         return [found[index] for index in range(len(terms))]
 
     def parameters(self, standard: Tensor) -> dict[str, Tensor]:
-        priors = self.problem.parameters.items()
-        return {name: prior.value(standard[:, i, None]) for i, (name, prior) in enumerate(priors)}
+        return Numbers.of(self.problem, standard).values
 
-    def regression(self, term: Term, jets: Values, standard: Tensor) -> tuple[Tensor, Tensor]:
-        """A term's residual (B, rows) at z, and its slopes in z (B, parameters, rows)."""
-        tangent = term.tangent({**jets, **self.parameters(standard)})
-        scales = {name: prior.scale for name, prior in self.problem.parameters.items()}
-        return term.weigh(tangent.value) - term.target, term.parameter_slopes(tangent, scales)
-
-    def conditional(self, network: Network, weights: Tensor) -> Conditional:
+    def conditional(self, network: Network, weights: Tensor) -> ParameterLaw:
         """Without the physics, the potential is the data's alone but theta still follows (4.4)."""
         largest = max(len(term.points) for term in self.data_terms + self.physics_terms)
-        batch = 400_000 // (largest * max(network.sizes))
-        parts = [self._conditional(network, weights[part]) for part in pieces(len(weights), batch)]
-        return Conditional(*(torch.cat(part) for part in zip(*parts, strict=True)))
+        split = batches(len(weights), largest * max(network.sizes))
+        parts = [self._conditional(network, weights[part]) for part in split]
+        return ParameterLaw(*map(torch.cat, zip(*parts, strict=True)))
 
-    def _conditional(self, network: Network, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _conditional(self, network: Network, weights: Tensor) -> tuple[Tensor, Tensor]:
         terms, count = self.data_terms + self.physics_terms, len(self.problem.parameters)
-        origin = weights.new_zeros(len(weights), count)
-        jets = self.jets(network, weights, terms)
-        rows = [self.regression(term, own, origin) for term, own in zip(terms, jets, strict=True)]
-        residual, slopes = (torch.cat(part, -1) for part in zip(*rows, strict=True))
-        precision = slopes @ slopes.mT + torch.eye(count).to(weights)
-        cholesky = torch.linalg.cholesky_ex(precision).L
-        mean = -torch.cholesky_solve(slopes @ residual[..., None], cholesky)[..., 0]
+        origin = Numbers.of(self.problem, weights.new_zeros(len(weights), count))
+        rows = [
+            term.linearise(term.tangent({**jets, **origin.values}), origin.slopes)
+            for term, jets in zip(terms, self.jets(network, weights, terms), strict=True)
+        ]
+        prior = torch.eye(count + 1, count).to(weights).expand(len(weights), -1, -1)
+        law = LinearGaussian(qr_factor(torch.cat([*rows, prior], 2)))
         if self.physics.enabled:
-            fitted = residual + (mean[:, None] @ slopes)[:, 0]
-            potential = (fitted.square().sum(1) + mean.square().sum(1)) / 2
-            potential = potential + log_determinant(cholesky)
+            potential = -law.log_mass
         else:
-            errors = torch.cat([row for row, _ in rows[: len(self.data_terms)]], 1)
-            potential = errors.square().sum(1) / 2
+            potential = torch.cat(rows[: len(self.data_terms)], 2)[:, -1].square().sum(1) / 2
         potential = potential + sum(term.rest for term in self.data_terms) / 2
-        return potential.nan_to_num(torch.inf, torch.inf), mean, cholesky
+        return law.factor, potential.nan_to_num(torch.inf, torch.inf)
 
     def probes(self, network: Network, weights: Tensor) -> Tensor:
         form = self.form(network)
@@ -164,8 +149,8 @@ class PaperPosterior:
         Reweighting draws by exp(-change in potential) moves any mean by at most about the sd of
         that change. The conditional law of theta is compared directly.
         """
-        raw_is_cheap = self.problem.size * len(weights) <= 4_000_000
+        raw_is_cheap = self.problem.size * len(weights) <= BUDGET
         finer = replace(self, level=self.level + 2, is_raw=raw_is_cheap)
         here, there = self.conditional(network, weights), finer.conditional(network, weights)
-        moved = (there.cholesky.mT @ (here.mean - there.mean)[..., None]).norm(dim=(1, 2))
+        moved = (there.upper @ (here.mean - there.mean)[..., None]).norm(dim=(1, 2))
         return float((here.potential - there.potential).std(correction=0) + moved.mean())

@@ -7,12 +7,14 @@ place. Scores are minus log evidence, so lower is better.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from random import Random as PythonRandom
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bpinn_cli.numerics.gauss_newton import geodesic_step, minimise, ridge_cholesky
 from bpinn_cli.numerics.qr import log_determinant
 from bpinn_cli.numerics.random import Random
 from bpinn_cli.papers.common.spike_slab import SpikeSlab
@@ -44,52 +46,43 @@ class Candidate:
     children: int = 0
 
 
-def fit_pool(model: NodalModel, prior: SpikeSlab, pool: list[Candidate], steps: int) -> None:
-    """Improve each candidate in place, by damped Gauss-Newton steps with geodesic acceleration."""
-    batch = Batch(prior.network, [candidate.graph for candidate in pool], model.target)
-    weights = batch.weights
-    damping = weights.new_tensor([candidate.damping for candidate in pool])
+@dataclass(frozen=True)
+class _Fits:
+    """(B, S) weights, with the nodal model's residual and Jacobian there."""
 
-    def energy_of(residual: Tensor, weights: Tensor) -> Tensor:
-        return (residual.square().sum(1) + weights.square().sum(1)) / 2
+    weights: Tensor
+    residual: Tensor
+    jacobian: Tensor
 
-    def factor(jacobian: Tensor, diagonal: Tensor) -> Tensor:
+    @property
+    def energy(self) -> Tensor:
+        return (self.residual.square().sum(1) + self.weights.square().sum(1)) / 2
+
+    def cholesky(self, damping: Tensor) -> Tensor:
         # Single precision is enough for the rows, but not for their Gram matrix.
-        rows = jacobian.double()
-        gram = rows @ rows.mT
-        gram.diagonal(dim1=1, dim2=2).add_(diagonal[:, None])
-        cholesky: Tensor = torch.linalg.cholesky_ex(gram).L
-        return cholesky
+        rows = self.jacobian.double()
+        return ridge_cholesky(rows @ rows.mT, 1 + damping)
 
-    def descend(cholesky: Tensor, gradient: Tensor) -> Tensor:
-        return -torch.cholesky_solve(gradient.double()[..., None], cholesky)[..., 0].to(weights)
 
-    def pull(jacobian: Tensor, residual: Tensor) -> Tensor:
-        return (residual[:, None] @ jacobian.mT)[:, 0]
+def fit_pool(model: NodalModel, prior: SpikeSlab, pool: list[Candidate], steps: int) -> None:
+    """Improve each candidate in place, and score it by Laplace's approximation."""
+    batch = Batch(prior.network, [candidate.graph for candidate in pool], model.target)
+    residual_at = partial(batch.residual, model)
 
-    residual, jacobian = batch.linearise(model, weights)
-    energy = energy_of(residual, weights)
-    for _ in range(steps):
-        cholesky = factor(jacobian, 1 + damping)
-        velocity = descend(cholesky, pull(jacobian, residual) + weights)
-        bend = batch.residual(model, weights + velocity / 5) - residual
-        bend = 25 * bend - 5 * (velocity[:, None] @ jacobian)[:, 0]
-        moved = weights + velocity + descend(cholesky, pull(jacobian, bend))
-        new_residual, new_jacobian = batch.linearise(model, moved)
-        new_energy = energy_of(new_residual, moved)
-        better = new_energy < energy
-        worse = (~better).nonzero()[:, 0]
-        for new, old in ((moved, weights), (new_residual, residual), (new_jacobian, jacobian)):
-            new.index_copy_(0, worse, old.index_select(0, worse))
-        weights, residual, jacobian = moved, new_residual, new_jacobian
-        energy = torch.where(better, new_energy, energy)
-        damping = torch.where(better, damping / 5, 6 * damping + 1)
+    def step(here: _Fits, damping: Tensor, _: Tensor) -> _Fits:
+        linearised = here.weights, here.residual, here.jacobian
+        # A shorter probe would be lost in single precision's rounding.
+        moved = geodesic_step(*linearised, here.cholesky(damping), residual_at, probe=0.2)
+        return _Fits(moved, *batch.linearise(model, moved))
 
-    cholesky = factor(jacobian, torch.ones_like(damping))
-    gradient = pull(jacobian, residual) + weights
-    decrement = -(gradient * descend(cholesky, gradient)).sum(1) / 2
-    volume = log_determinant(cholesky)
-    results = torch.stack([energy, energy + volume, decrement, damping], 1).nan_to_num(math.inf)
+    first = _Fits(batch.weights, *batch.linearise(model, batch.weights))
+    damping = batch.weights.new_tensor([candidate.damping for candidate in pool])
+    end, damping = minimise(first, step, steps, damping=damping)
+    weights, energy, cholesky = end.weights, end.energy, end.cholesky(torch.zeros_like(damping))
+    gradient = (end.jacobian @ end.residual[..., None] + weights[..., None]).double()
+    pull = torch.linalg.solve_triangular(cholesky, gradient, upper=False)
+    decrement, scores = pull.square().sum((1, 2)) / 2, energy + log_determinant(cholesky)
+    results = torch.stack([energy, scores, decrement, damping], 1).nan_to_num(math.inf)
     for candidate, values, result in zip(pool, weights.tolist(), results.tolist(), strict=True):
         graph = candidate.graph = dict(zip(candidate.graph, values, strict=False))
         candidate.energy, score, candidate.decrement, candidate.damping = result

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from bpinn_cli.numerics.memory import batches
 from bpinn_cli.numerics.random import Random
-from bpinn_cli.numerics.workers import pieces
-from bpinn_cli.papers.paper2.ridges import NUMBERS_AT_ONCE, Fitter, Ridges
+from bpinn_cli.papers.paper2.ridges import Fitter, Ridges
 
 FRESH_CANDIDATES = 24
 MOST_TURNS = 96
@@ -40,10 +40,9 @@ def add(fitter: Fitter, ridges: Ridges, counts: Tensor, random: Random) -> Ridge
     if not most:
         return ridges
     candidates = _candidates(fitter, ridges, FRESH_CANDIDATES + 4 * most, random)
-    batch = NUMBERS_AT_ONCE // (candidates.shape[1] * len(fitter.rows))
     chosen = [
         _pursue(fitter, ridges.directions[part], candidates[part], most)
-        for part in pieces(len(ridges), batch)
+        for part in batches(len(ridges), candidates.shape[1] * len(fitter.rows))
     ]
     grown = ridges.padded(slots + most)
     wanted = torch.arange(most).to(counts) < counts[:, None]
@@ -114,7 +113,7 @@ def turn_round(fitter: Fitter, ridges: Ridges, may_stay: Tensor, random: Random)
     tries = max(2, min(MOST_TURNS, TURN_WORK // slots**3))
     both = torch.cat([ridges.directions, -ridges.directions], 1)
     grams, moments = [], []
-    for part in pieces(count, NUMBERS_AT_ONCE // (2 * slots * len(fitter.rows))):
+    for part in batches(count, 2 * slots * len(fitter.rows)):
         features = fitter.rows.features(both[part])
         grams.append(features @ features.mT)
         moments.append(features @ fitter.rows.target)

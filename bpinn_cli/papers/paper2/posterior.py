@@ -15,8 +15,8 @@ from torch import Tensor
 
 from bpinn_cli.errors import InputError
 from bpinn_cli.numerics.cells import Cells
+from bpinn_cli.numerics.memory import batches
 from bpinn_cli.numerics.network import Network
-from bpinn_cli.numerics.workers import pieces
 from bpinn_cli.papers.common.scope import check_paper_problem
 from bpinn_cli.papers.common.spike_slab import LOG_ROOT_TWO_PI
 from bpinn_cli.papers.paper2.prior import AdaptivePrior, Networks
@@ -25,7 +25,6 @@ from bpinn_cli.problem.language.calculus import is_affine, jets_in
 from bpinn_cli.problem.schema import Problem
 from bpinn_cli.solvers.network.terms import observation_term
 
-NUMBERS_IN_CACHE = 100_000
 CLIP_MARGIN = 10.0
 CELLS, CELLS_ON_A_LINE = 16_384, 2048
 SAME_POINT = 2.0**36
@@ -179,7 +178,8 @@ class AdaptivePosterior:
     def _batches(self, workspace: Network, count: int) -> list[slice]:
         if self.blocks[0].target.dim() > 1:
             return [slice(None)]
-        return pieces(count, NUMBERS_IN_CACHE // (max(map(len, self.blocks)) * workspace.sizes[1]))
+        # A feature and its two factors are in use together.
+        return batches(count, 3 * max(map(len, self.blocks)) * workspace.sizes[1])
 
     def quadratic(self, workspace: Network, weights: Tensor) -> OutputQuadratic:
         """It depends on the hidden layers alone."""

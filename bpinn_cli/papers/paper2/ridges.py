@@ -14,21 +14,23 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from bpinn_cli.numerics.gauss_newton import minimise
+from bpinn_cli.numerics.memory import batches
 from bpinn_cli.numerics.qr import log_determinant
-from bpinn_cli.numerics.workers import pieces
 from bpinn_cli.papers.common.spike_slab import LOG_ROOT_TWO_PI
 from bpinn_cli.papers.paper2.posterior import OutputLaw, OutputQuadratic
 from bpinn_cli.papers.paper2.prior import AdaptivePrior
 from bpinn_cli.papers.paper2.rows import Rows
 from bpinn_cli.papers.paper2.scale_free import ScaleFreePrior, bound_power
 
-NUMBERS_AT_ONCE = 250_000
 SHARPNESS = 16.0
 """Of the soft maximum that stands for log B."""
 SLAB_CURVATURE = 3.0
 ANGLE_PRECISION = 4.0
 """Stands for the prior of a direction that the data leave free."""
 LONGEST_TURN = 0.4
+FIRST_DAMPING, LEAST_DAMPING = 1e-3, 1e-9
+"""As shares of a typical diagonal entry of the Gram matrix."""
 
 
 @dataclass(frozen=True)
@@ -120,10 +122,6 @@ class Expansion:
     ridge: Tensor
     pull: Tensor
 
-    def where(self, keep: Tensor, other: Expansion) -> Expansion:
-        pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
-        return Expansion(*(a.where(keep.view(-1, *[1] * (a.dim() - 1)), b) for a, b in pairs))
-
 
 @dataclass(frozen=True)
 class Fitter:
@@ -137,7 +135,7 @@ class Fitter:
         gram = directions.new_zeros(count, slots * size, slots * size)
         moment = directions.new_zeros(count, slots * size)
         for rows in self.rows.blocks:
-            for part in pieces(count, NUMBERS_AT_ONCE // (slots * size * len(rows))):
+            for part in batches(count, slots * size * len(rows)):
                 jacobian = rows.gradients(directions[part]).flatten(1, 2)
                 gram[part].baddbmm_(jacobian, jacobian.mT)
                 moment[part] += jacobian @ rows.target
@@ -191,12 +189,12 @@ class Fitter:
     def fit(self, ridges: Ridges, steps: int) -> Ridges:
         """Levenberg-Marquardt steps, and then the score."""
         ridges = ridges.compact()
-        here = self.linearise(ridges.directions, ridges.coefficients)
-        damping = torch.full_like(here.misfit, 1e-3)
-        for _ in range(steps):
-            there = self.linearise(self._step(here, damping), here.coefficients)
-            better = there.energy < here.energy
-            here, damping = there.where(better, here), damping * torch.where(better, 0.2, 8.0)
+
+        def step(here: Expansion, damping: Tensor, _: Tensor) -> Expansion:
+            return self.linearise(self._step(here, LEAST_DAMPING * damping), here.coefficients)
+
+        first = self.linearise(ridges.directions, ridges.coefficients)
+        here, _ = minimise(first, step, steps, damping=FIRST_DAMPING / LEAST_DAMPING)
         coefficients = here.coefficients.nan_to_num(0.0, 0.0, 0.0)
         return replace(
             ridges, directions=here.directions, coefficients=coefficients, scores=self._score(here)
@@ -226,9 +224,7 @@ class Fitter:
 
     def fitted(self, ridges: Ridges) -> Tensor:
         """(B, N)."""
-        parts = pieces(
-            len(ridges), NUMBERS_AT_ONCE // (len(ridges.coefficients.T) * len(self.rows))
-        )
+        parts = batches(len(ridges), len(ridges.coefficients.T) * len(self.rows))
         return torch.cat([
             (ridges.coefficients[part, None] @ self.rows.features(ridges.directions[part]))[:, 0]
             for part in parts

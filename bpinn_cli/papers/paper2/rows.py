@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 
 from bpinn_cli.numerics.cells import Cells
+from bpinn_cli.numerics.memory import batches
 from bpinn_cli.numerics.polynomials import Order
-from bpinn_cli.numerics.workers import pieces
 from bpinn_cli.solvers.network.terms import Term
 
-BLOCK_ROWS = 2048
+NUMBERS_A_ROW = 128
+"""About how many features and slopes a row has. Blocks are cut before the network is known."""
 
 
 @dataclass(frozen=True)
@@ -64,18 +65,17 @@ class Rows:
                 self.target[part],
                 0.0 if part.start else self.rest,
             )
-            for part in pieces(len(self), BLOCK_ROWS)
+            for part in batches(len(self), NUMBERS_A_ROW)
         ]
 
     def merged(self, cells: Cells) -> Rows:
         """One row, at the centroid, for each cell. Exact for repeated points."""
-        roots = cells.counts.sqrt()
-        target = cells.sum(self.target) / roots
+        target, rest = cells.pooled(self.target)
         return Rows(
             cells.mean(self.points),
-            {order: cells.sum(values) / roots for order, values in self.coefficients.items()},
+            {order: cells.pooled(values)[0] for order, values in self.coefficients.items()},
             target,
-            self.rest + float(self.target.square().sum() - target.square().sum()),
+            self.rest + rest,
         )
 
     @cached_property

@@ -10,10 +10,11 @@ import math
 import torch
 from torch import Tensor
 
+from bpinn_cli.numerics.linear_gaussian import LinearGaussian
 from bpinn_cli.numerics.qr import inverse, qr_factor
 from bpinn_cli.numerics.random import Random
-from bpinn_cli.solvers.network.model import Numbers
 from bpinn_cli.solvers.network.system import System
+from bpinn_cli.solvers.unknowns import Numbers
 
 LEAPFROG_STEPS = 8
 LONGEST_LEAPFROG = 0.1
@@ -30,9 +31,8 @@ def _gradient(system: System, hidden: Tensor, numbers: Numbers) -> Tensor:
     units = torch.eye(size + 1, size).to(hidden)
     slopes, offset = system.residual(units, numbers).split([size, 1])
     slopes = slopes - offset
-    factor = qr_factor(torch.cat([slopes, offset]).detach())
-    root = inverse(factor[:size, :size])
-    at_mean = offset - root @ factor[:size, -1] @ slopes
+    law = LinearGaussian(qr_factor(torch.cat([slopes, offset]).detach())[None])
+    root, at_mean = inverse(law.upper[0]), offset + law.mean @ slopes
     energy = (at_mean.square().sum() + (root.T @ slopes).square().sum()) / 2
     return torch.autograd.grad(energy, hidden)[0]
 

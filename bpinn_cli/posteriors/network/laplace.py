@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from bpinn_cli.numerics.random import Random
-from bpinn_cli.numerics.workers import map_in_threads, pieces
 from bpinn_cli.solvers.network.calibration import Fit
 from bpinn_cli.solvers.network.conditional import Conditional
 from bpinn_cli.solvers.network.mode import Regression
@@ -17,8 +16,6 @@ from bpinn_cli.solvers.network.system import System
 REACH = 2.0
 """The exact density is taken this many sd out, where an interval ends."""
 BENT_DRAWS = 8
-MOST_ENTRIES = 28_000_000
-"""Of all the Jacobians that are held at once, on any number of cores."""
 CORRELATION = 0.4
 """Weights move a mean by their log's sd times its correlation with that quantity."""
 
@@ -61,18 +58,10 @@ def approximate(system: System, fit: Fit, is_thorough: bool, random: Random) -> 
     count, quiet = len(answer.mean), fit.model.free.new_zeros(1, system.size)
     given = conditional.starts[0].regression
 
-    def exact(z: Tensor) -> tuple[Tensor, Tensor]:
+    def at(points: Tensor) -> tuple[Tensor, Tensor]:
         if fit.model.is_learned and not system.posterior.is_linear:
-            return conditional.profile(z[None])
-        return conditional.draw(z[None], quiet)
-
-    def at(points: Tensor) -> list[tuple[Tensor, Tensor]]:
-        at_once = MOST_ENTRIES // (system.size * system.height)
-        return [
-            own
-            for part in pieces(len(points), at_once)
-            for own in map_in_threads(exact, points[part])
-        ]
+            return conditional.profile(points)
+        return conditional.draw(points, quiet.expand(len(points), -1))
 
     def in_probe_sd(steps: Tensor) -> Tensor:
         return answer.in_probe_sd(system.probe_changes(steps).square().mean(0).sqrt())
@@ -80,8 +69,7 @@ def approximate(system: System, fit: Fit, is_thorough: bool, random: Random) -> 
     axes = REACH * torch.eye(count).to(quiet)
     points = answer.mean + torch.cat([quiet.new_zeros(1, count), axes, -axes]) @ answer.root.T
     noise = random.normal(BENT_DRAWS, system.size)
-    bent, results = conditional.bending(answer.mean, noise), at(points)
-    free, densities = map(torch.cat, zip(*results, strict=True))
+    bent, (free, densities) = conditional.bending(answer.mean, noise), at(points)
     errors = [in_probe_sd(bent), *map(in_probe_sd, (free - given(points)).split(1))]
     if is_thorough and not system.posterior.is_linear:
         log_weights = conditional.draw(answer.mean.expand(BENT_DRAWS, -1), noise)[1]
@@ -97,7 +85,7 @@ def approximate(system: System, fit: Fit, is_thorough: bool, random: Random) -> 
         radii = quiet.new_tensor([1.0] + [1.5 * REACH] * (1 + count // 4))
         tests = radii[:, None] * normalize(random.normal(len(radii), count), dim=1)
         tests, radii = torch.cat([tests, -tests]), radii.repeat(2)
-        densities = torch.cat([density for _, density in at(mean + tests @ root.T)])
+        densities = at(mean + tests @ root.T)[1]
         # An error of d nats at r sd out moves that quantile by about d / r sd.
         errors.append((densities - peak + radii**2 / 2).abs() / radii)
 

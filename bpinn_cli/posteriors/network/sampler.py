@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bpinn_cli.numerics.random import Random, spread
-from bpinn_cli.numerics.workers import map_in_processes, map_in_threads, pieces
+from bpinn_cli.numerics.workers import map_in_processes
 from bpinn_cli.posteriors.network.collapsed import ChainState, Kernel, Path
 from bpinn_cli.posteriors.network.effort import Effort
 from bpinn_cli.posteriors.network.exploration import optima
@@ -147,13 +147,10 @@ class GaussianSampler:
         conditional = Conditional(system, state.modes)
         count = min(32 * (1 + len(self.posterior.unknowns)), 8 * self._effort(system).block)
         points, noise = proposal.draw(count, random), random.normal(count, system.size)
-        parts = map_in_threads(
-            lambda part: conditional.draw(points[part], noise[part])[1], pieces(count, 32)
-        )
         tuning = Tuning(
             [*before.tried, proposal],
             [*before.points, points],
-            [*before.log_targets, torch.cat(parts)],
+            [*before.log_targets, conditional.draw(points, noise)[1]],
         )
         if tuning.efficiency > EFFICIENT and not before.tried:
             return replace(state, tuning=None)

@@ -9,7 +9,8 @@ import math
 import torch
 from torch import Tensor
 
-from bpinn_cli.numerics.workers import map_in_threads, pieces
+from bpinn_cli.numerics.memory import batches
+from bpinn_cli.numerics.workers import map_in_threads
 from bpinn_cli.solvers.network.calibration import Fit
 from bpinn_cli.solvers.network.conditional import Conditional
 from bpinn_cli.solvers.network.model import GaussianPosterior
@@ -33,8 +34,7 @@ def shift_with_finer_model(
         conditional = Conditional(
             System.of(posterior, own.model), [own] if own.model.is_learned else modes
         )
-        quiet = 0 * own.model.free[None]
-        return torch.cat([conditional.draw(z[None], quiet)[1] for z in standard])
+        return conditional.draw(standard, standard.new_zeros(len(standard), len(own.model.free)))[1]
 
     coarse, fine = map_in_threads(log_density, [fit, finer])
     return _sd(coarse - fine)
@@ -56,7 +56,7 @@ def shift_with_raw_data(system: System, standard: Tensor, free: Tensor) -> float
             return term.residual(values).square().sum(1) + term.rest
 
         if len(packed.points) < len(raw.points):
-            parts = map(raw.subset, pieces(len(raw.points), 250_000 // system.size))
+            parts = map(raw.subset, batches(len(raw.points), system.size))
             exact = torch.stack(map_in_threads(squares, parts)).sum(0)
             total += (exact - squares(packed)) / sigma[:, 0] ** 2 / 2
     return _sd(total)

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from bpinn_cli.noise.level import noise_moments
+from bpinn_cli.numerics.gauss_newton import CONVERGED, GENTLE, minimise
+from bpinn_cli.numerics.linear_gaussian import LinearGaussian
 from bpinn_cli.numerics.qr import inverse, log_determinant, qr_factor, solve
 from bpinn_cli.solvers.network.answer import Answer
 from bpinn_cli.solvers.network.model import Model
 from bpinn_cli.solvers.network.system import System
 from bpinn_cli.solvers.network.terms import Values
 
-CONVERGED = 1e-3
-"""A Gauss-Newton step that promises fewer nats than this is not taken."""
 LONGEST_STEP = 1.5
 """In prior sd of any parameter."""
 
@@ -51,14 +51,10 @@ class Linearisation:
         kept, self.log_volume = system.normalised(self.prior)
         on_parameters = torch.cat([free.new_zeros(count, size), torch.eye(count).to(free)], 1)
         on_parameters = torch.cat([on_parameters, standard[:count, None]], 1)
-        factor = qr_factor(torch.cat([kept.T, on_parameters.T, self.data[0]], 1))
-        self.factor, self.pull = factor[:-1, :-1], factor[:-1, -1]
-        self.energy = float(factor[:, -1].square().sum().nan_to_num(math.inf)) / 2
-        self.decrement = float(self.pull.square().sum().nan_to_num(math.inf)) / 2
-
-    @cached_property
-    def step(self) -> Tensor:
-        return -solve(self.factor[None], self.pull[None])[0]
+        law = LinearGaussian(qr_factor(torch.cat([kept.T, on_parameters.T, self.data[0]], 1))[None])
+        self.factor, self.pull, self.step = law.upper[0], law.pull[0], law.mean[0]
+        self.energy = float(law.energy.nan_to_num(math.inf))
+        self.decrement = float(law.decrement.nan_to_num(math.inf))
 
     def moved(self, share: float = 1.0) -> tuple[Tensor, Tensor]:
         """c and z after this share of the step."""
@@ -152,12 +148,12 @@ class Linearisation:
     def answer(self) -> Answer:
         size, (free, standard) = self.system.size, self.moved()
         count, (noise_mean, noise_sd) = self.system.posterior.count, self.noise
-        basis = self.system.probe_jets
+        jets = self.system.probe_jets
         return Answer(
             torch.cat([standard[:count], noise_mean]),
             torch.block_diag(self.root[size:, size:], noise_sd.diag()),
             self.system.probes(free[None])[0],
-            torch.stack([(self.root[b].T @ m).norm(dim=0) for b, _, m in basis.parts.values()]),
+            torch.stack([(self.root[b].T @ m).norm(dim=0) for b, _, m in jets.parts.values()]),
         )
 
 
@@ -172,17 +168,15 @@ def find_mode(
     free, standard = system.model.free, system.model.standard if start is None else start
     if around:
         free, standard = _limited(Linearisation(system, free, standard, around), 1.0)
-    best = current = Linearisation(system, free, standard)
-    share, strikes = 1.0, 0
-    for _ in range(steps):
-        if best.decrement < CONVERGED or share < 1e-3:
-            break
-        current = Linearisation(system, *_limited(current, share if current is best else 1.0))
-        if current.energy < best.energy or current.decrement < min(CONVERGED, best.decrement):
-            best, share, strikes = current, min(1.0, 2 * share), 0
-        elif (strikes := strikes + 1) >= (3 if share == 1 else 2) or math.isinf(current.energy):
-            current, share, strikes = best, share / 4, 0
-    return best
+
+    def step(point: Linearisation, damping: Tensor, _: Tensor) -> Linearisation:
+        return Linearisation(system, *_limited(point, 1 / max(1, 4 * float(damping))))
+
+    def is_done(point: Linearisation) -> bool:
+        return point.decrement < CONVERGED
+
+    first = Linearisation(system, free, standard)
+    return minimise(first, step, steps, is_done, rates=GENTLE, retries=5, patience=3)[0]
 
 
 def _limited(point: Linearisation, share: float) -> tuple[Tensor, Tensor]:

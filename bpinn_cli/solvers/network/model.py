@@ -24,6 +24,7 @@ from bpinn_cli.solvers.base import probe_points
 from bpinn_cli.solvers.network.fields import Ensemble
 from bpinn_cli.solvers.network.terms import Rule, Term, compressed_term, observation_term
 from bpinn_cli.solvers.network.weight_prior import FieldModel
+from bpinn_cli.solvers.unknowns import Numbers
 
 type Normalisation = Literal["full", "determinant", "none"]
 
@@ -122,24 +123,4 @@ class GaussianPosterior:
         )
 
     def numbers(self, standard: Tensor) -> Numbers:
-        mapped = {
-            name: prior.value_and_slope(standard[:, index, None])
-            for index, (name, prior) in enumerate(self.unknowns.items())
-        }
-        sigmas = [
-            mapped[o.sigma_name][0]
-            if o.stated_sigma is None
-            else standard.new_full((1, 1), o.stated_sigma)
-            for o in self.problem.observations
-        ]
-        names = self.problem.parameters
-        return Numbers({n: mapped[n][0] for n in names}, {n: mapped[n][1] for n in names}, sigmas)
-
-
-@dataclass(frozen=True)
-class Numbers:
-    """The parameters, their slopes in z, and each observation's sigma, as (B, 1) or (1, 1)."""
-
-    values: dict[str, Tensor]
-    slopes: dict[str, Tensor]
-    sigmas: list[Tensor]
+        return Numbers.of(self.problem, standard)

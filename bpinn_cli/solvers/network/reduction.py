@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bpinn_cli.numerics.cells import averaged
 from bpinn_cli.numerics.compression import Compression, compress_on
-from bpinn_cli.numerics.workers import map_in_threads, pieces
+from bpinn_cli.numerics.memory import map_batches
 from bpinn_cli.problem.schema import Observation
 from bpinn_cli.solvers.network.model import GaussianPosterior, Model
 from bpinn_cli.solvers.network.system import System
@@ -22,10 +22,11 @@ def with_cells(posterior: GaussianPosterior, model: Model) -> Model:
     parameters = posterior.numbers(model.standard[None]).values
 
     def cells(raw: Term) -> Compression:
-        def fit(term: Term) -> Tensor:
+        def fit(part: slice) -> Tensor:
+            term = raw.subset(part)
             return term.value(model.values(term.points, term.operator.jets) | parameters)[0]
 
-        fitted = torch.cat(map_in_threads(fit, map(raw.subset, pieces(len(raw.points), 4096))))
+        fitted = torch.cat(map_batches(fit, len(raw.points), 4 * model.width))
         # A network that is not trained yet may lie outside a logarithm's domain.
         fitted = fitted.nan_to_num(0.0, 0.0, 0.0)
         return averaged(raw.points.cpu(), fitted.cpu(), (raw.target - fitted).cpu(), CELLS)

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from bpinn_cli.numerics.qr import log_determinant
 from bpinn_cli.problem.language.calculus import Jet
-from bpinn_cli.solvers.network.model import GaussianPosterior, Model, Numbers
-from bpinn_cli.solvers.network.terms import Tangent, Term, Values, relation_terms
+from bpinn_cli.solvers.network.model import GaussianPosterior, Model
+from bpinn_cli.solvers.network.terms import Term, Values, relation_terms
 from bpinn_cli.solvers.network.weight_prior import FieldModel
+from bpinn_cli.solvers.unknowns import Numbers
 
 
 class AffineJets:
@@ -84,7 +85,7 @@ class System:
         return System(self.posterior, model, self.physics, self.data)
 
     def values(self, free: Tensor) -> list[dict[str, Tensor]]:
-        return [basis.values(free) for basis in self.jets]
+        return [jets.values(free) for jets in self.jets]
 
     def residual(self, free: Tensor, numbers: Numbers) -> Tensor:
         """The last column of `rows`, both parts joined."""
@@ -145,14 +146,16 @@ class System:
             value = tangent.value
             for jet, slope in tangent.by_jet.items() if around else ():
                 value = value + slope * (values[jet.symbol.name] - around[index][jet.symbol.name])
-            self._fill(blocks[index], term, self.jets[index], tangent, numbers, joint)
-            blocks[index][:, -1] = term.weigh(value) - term.target
+            affine = self.jets[index].parts.items()
+            chain = [(block, matrix, tangent.by_jet[jet]) for jet, (block, _, matrix) in affine]
+            slopes = numbers.slopes if joint else {}
+            term.linearise(replace(tangent, value=value), slopes, chain, blocks[index])
         for index, sigma in enumerate(numbers.sigmas, len(self.physics)):
             blocks[index] /= sigma[..., None]
         return parts[0], parts[1]
 
     def normalised(self, prior: Tensor) -> tuple[Tensor, Tensor]:
-        """From the triangle of the states' prior: the rows that Z leaves, and the log of its rest.
+        """From the QR factor of the states' prior: the rows that Z leaves, and the log of its rest.
 
         The rows below the first S say only which parameters and coefficients the physics prefers
         by itself. Dropping them and dividing out the determinant leaves a proper Gaussian.
@@ -160,21 +163,3 @@ class System:
         kind, size = self.model.normalisation, self.state_size
         volume = log_determinant(prior, size * (kind != "none"))
         return prior[..., :size, :] if kind == "full" else prior, volume
-
-    def _fill(
-        self,
-        rows: Tensor,
-        term: Term,
-        basis: AffineJets,
-        tangent: Tangent,
-        numbers: Numbers,
-        joint: bool,
-    ) -> None:
-        for jet, (block, _, matrix) in basis.parts.items():
-            slope = torch.atleast_2d(tangent.by_jet[jet])[:, None]
-            if term.weights.dim() == 1:
-                rows[:, block].addcmul_(matrix, slope * term.weights)
-            else:
-                rows[:, block] += term.weigh(slope * matrix)
-        if joint:
-            rows[:, self.size : -1] = term.parameter_slopes(tangent, numbers.slopes)

@@ -1,6 +1,6 @@
 """Sums of weighted squared residuals: the one form of measurements, equations and conditions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -83,13 +83,33 @@ class Term:
             dict(zip(names, partials[len(jets) :], strict=True)),
         )
 
-    def parameter_slopes(self, tangent: Tangent, scales: Mapping[str, Tensor | float]) -> Tensor:
-        """The rows' slopes (B, parameters, rows) in variables that move each by its scale."""
-        slopes = tangent.value.new_zeros(len(tangent.value), len(scales), len(self.points))
-        for index, (name, scale) in enumerate(scales.items()):
+    def linearise(
+        self,
+        tangent: Tangent,
+        slopes: Values,
+        chain: Iterable[tuple[slice, Tensor, Tensor]] = (),
+        out: Tensor | None = None,
+    ) -> Tensor:
+        """The (B, columns, rows) of least squares: slopes in the weights, then in z, then r.
+
+        `slopes` are the parameters' own in z. Each (block, matrix, factor) in `chain` adds
+        factor * matrix to g's slopes in that block of weights, such as dg/djet times the
+        (block, N) djet/dweights. `out` is zeros, and is needed where there are weights.
+        """
+        if out is None:
+            out = tangent.value.new_zeros(len(tangent.value), len(slopes) + 1, len(self.target))
+        for block, matrix, factor in chain:
+            factor = torch.atleast_2d(factor)[:, None]
+            if self.weights.dim() == 1:
+                out[:, block].addcmul_(matrix, factor * self.weights)
+            else:
+                out[:, block] += self.weigh(factor * matrix)
+        for column, (name, slope) in enumerate(slopes.items(), -1 - len(slopes)):
             if name in tangent.by_parameter:
-                slopes[:, index] = scale * tangent.by_parameter[name]
-        return self.weigh(slopes)
+                by_z = slope * tangent.by_parameter[name]
+                out[:, column] = self.weigh(by_z.expand(-1, len(self.points)))
+        out[:, -1] = self.weigh(tangent.value) - self.target
+        return out
 
     def scaled(self, factor: float) -> Term:
         return replace(

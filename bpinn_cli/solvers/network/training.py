@@ -1,16 +1,33 @@
 """Levenberg-Marquardt with geodesic acceleration, on all of a network's weights."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
+from bpinn_cli.numerics.gauss_newton import GENTLE, geodesic_step, minimise, ridge_cholesky
+from bpinn_cli.numerics.memory import batches
 from bpinn_cli.numerics.workers import map_in_threads, pieces
 from bpinn_cli.solvers.network.model import GaussianPosterior, Model
 from bpinn_cli.solvers.network.system import System
 from bpinn_cli.solvers.network.terms import Term
 
-ROWS_AT_ONCE = 512
+RETRIES = 12
+STALLED = 2.0
+"""Training ends once four steps together gain fewer nats than this."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Progress:
+    """(1, columns) x, and the energy at the start and after each step that led to it."""
+
+    x: Tensor
+    energies: tuple[float, ...]
+
+    @property
+    def energy(self) -> float:
+        return self.energies[-1]
 
 
 @dataclass(frozen=True)
@@ -30,80 +47,82 @@ class Trainer:
         system, parts = System.of(posterior, model), []
         for index, term in enumerate(system.terms):
             source = index - len(system.physics) if index >= len(system.physics) else None
-            split = pieces(len(term.target), ROWS_AT_ONCE)
+            # Most passes need no Jacobian, and smaller parts would only add calls.
+            split = batches(len(term.target), system.size // 2)
             parts += [
                 (t, source)
                 for t in (map(term.subset, split) if term.weights.dim() == 1 else [term])
             ]
         return cls(posterior, model, parts, 0 if hold_parameters else posterior.count)
 
-    def _rows(self, x: Tensor, with_slopes: bool) -> list[tuple[Tensor, Tensor]]:
-        """Each piece's residual, and its (columns, rows) Jacobian if that is wanted."""
-        model, size = self.model, len(self.model.free)
-        numbers = self.posterior.numbers(self._standard(x)[None])
+    def _rows(self, x: Tensor, with_slopes: bool) -> Tensor:
+        """(1, columns, rows): the Jacobian if that is wanted, and then the residual."""
+        model, numbers = self.model, self.posterior.numbers(self._standard(x)[None])
+        rows = x.new_zeros(1, with_slopes * x.shape[1] + 1, sum(self._heights))
 
-        def evaluate(part: tuple[Term, int | None]) -> tuple[Tensor, Tensor]:
-            term = (
-                part[0] if part[1] is None else part[0].scaled(1 / float(numbers.sigmas[part[1]]))
-            )
-            used = {jet.field for jet in term.operator.jets}
+        def fill(job: tuple[tuple[Term, int | None], Tensor]) -> None:
+            (term, source), out = job
+            term = term if source is None else term.scaled(1 / float(numbers.sigmas[source]))
+            jets, values = term.operator.jets, dict(numbers.values)
             fields = [
-                (
-                    field,
-                    block,
-                    field.form((x[block] * field.sd)[None], term.points, term.operator.jets),
-                )
+                (block, field.sd, field.form(x[:, block] * field.sd, term.points, jets))
                 for field, block in zip(model.fields, model.blocks, strict=True)
-                if field.form.name in used
+                if any(jet.field == field.form.name for jet in jets)
             ]
-            values = dict(numbers.values)
             for _, _, evaluation in fields:
                 values |= evaluation.values()
             if not with_slopes:
-                return term.residual(values)[0], x[:0]
-            tangent = term.tangent(values)
-            slopes = x.new_zeros(len(x), len(term.target))
-            for field, block, evaluation in fields:
-                jacobian = term.weigh(evaluation.jacobian(tangent.by_jet)[0])
-                torch.mul(jacobian, field.sd[:, None], out=slopes[block])
-            slopes[size:] = term.parameter_slopes(tangent, numbers.slopes)[0, : self.count]
-            return term.weigh(tangent.value)[0] - term.target, slopes
+                out[:, -1] = term.residual(values)
+                return
+            tangent, one = term.tangent(values), x.new_ones(())
+            chain = (
+                (block, evaluation.jacobian(tangent.by_jet).mul_(sd[:, None]), one)
+                for block, sd, evaluation in fields
+            )
+            term.linearise(tangent, numbers.slopes if self.count else {}, chain, out)
 
-        return map_in_threads(evaluate, self.parts)
+        map_in_threads(fill, zip(self.parts, rows.split(self._heights, 2), strict=True))
+        return rows
+
+    @property
+    def _heights(self) -> list[int]:
+        return [len(term.target) for term, _ in self.parts]
 
     def _standard(self, x: Tensor) -> Tensor:
-        return torch.cat([x[len(self.model.free) :], self.model.standard[self.count :]])
+        return torch.cat([x[0, len(self.model.free) :], self.model.standard[self.count :]])
 
     def _residual(self, x: Tensor) -> Tensor:
-        return torch.cat([residual for residual, _ in self._rows(x, False)])
+        return self._rows(x, False)[:, -1]
+
+    def _energy(self, x: Tensor) -> float:
+        return float(self._residual(x).square().sum() + x.square().sum()) / 2
 
     def train(self, steps: int, damping: float) -> tuple[Model, float]:
         """The model after these steps or at convergence, and the damping reached."""
-        x = torch.cat([self.model.free, self.model.standard[: self.count]])
-        gains: list[float] = []
-        for _ in range(steps):
-            residuals, slopes = zip(*self._rows(x, True), strict=True)
-            residual, jacobian = torch.cat(residuals), torch.cat(slopes, 1)
-            energy = float(residual @ residual + x @ x) / 2
-            gram, gradient = _gram(jacobian), jacobian @ residual + x
-            for _ in range(12):
-                damped = gram.clone()
-                damped.diagonal().add_(1 + damping)
-                cholesky = torch.linalg.cholesky_ex(damped).L
-                velocity = -_solve(cholesky, gradient)
-                bend = (
-                    100 * (self._residual(x + velocity / 10) - residual) - 10 * velocity @ jacobian
-                )
-                moved = x + velocity - _solve(cholesky, jacobian @ bend)
-                trial = self._residual(moved)
-                if (gain := energy - float(trial @ trial + moved @ moved) / 2) > 0:
-                    x, damping = moved, damping / 2.5
-                    break
-                damping = 4 * damping + 1
-            gains.append(gain if gain > 0 else 0.0)
-            if not gain > 0 or (len(gains) >= 4 and sum(gains[-4:]) < 2.0):
-                break
-        return self.model.at(x[: len(self.model.free)], self._standard(x)), damping
+
+        # The Jacobian costs far more than the residual, so it is taken only at kept points.
+        @lru_cache(maxsize=1)
+        def linearised(here: _Progress) -> tuple[Tensor, Tensor, Tensor]:
+            rows = self._rows(here.x, True)
+            return rows[:, -1], rows[:, :-1], _gram(rows[0, :-1])[None]
+
+        def step(here: _Progress, damping: Tensor, _: Tensor) -> _Progress:
+            residual, jacobian, gram = linearised(here)
+            cholesky = ridge_cholesky(gram, 1 + damping.to(gram))
+            x = geodesic_step(here.x, residual, jacobian, cholesky, self._residual, probe=0.1)
+            return _Progress(x, (*here.energies, self._energy(x)))
+
+        def is_done(here: _Progress) -> bool:
+            taken = len(here.energies) - 1
+            return taken >= steps or (taken >= 4 and here.energies[-5] - here.energy < STALLED)
+
+        x = torch.cat([self.model.free, self.model.standard[: self.count]])[None]
+        start, trials = _Progress(x, (self._energy(x),)), steps * RETRIES
+        end, reached = minimise(
+            start, step, trials, is_done, damping=damping, rates=GENTLE, retries=RETRIES
+        )
+        free = end.x[0, : len(self.model.free)]
+        return self.model.at(free, self._standard(end.x)), float(reached)
 
 
 def _gram(jacobian: Tensor) -> Tensor:
@@ -115,9 +134,3 @@ def _gram(jacobian: Tensor) -> Tensor:
 
     map_in_threads(fill, pieces(len(jacobian), 160)[::-1])
     return gram
-
-
-def _solve(cholesky: Tensor, vector: Tensor) -> Tensor:
-    half = torch.linalg.solve_triangular(cholesky, vector[:, None], upper=False)
-    solution: Tensor = torch.linalg.solve_triangular(cholesky.T, half, upper=True)
-    return solution[:, 0]
