@@ -5,9 +5,8 @@ from importlib.resources import files
 from pathlib import Path
 
 import pytest
-from hydra import initialize_config_module
 
-from bpinn_cli.cli.overrides import CONFIG
+from bpinn_cli.cli.hydra_core import CONFIG, initialised
 from bpinn_cli.cli.plan import plan
 from bpinn_cli.cli.request import Request
 from bpinn_cli.problem.reader import parse_problem
@@ -20,17 +19,17 @@ def choices(group: str) -> list[str]:
 
 
 def planned(*words: str):
-    with initialize_config_module(CONFIG):
+    with initialised():
         return plan("config", list(words), multirun=True)
 
 
 def requests(*words: str) -> list[Request]:
-    return [Request.of(combination.config) for combination in planned(*words)]
+    return [Request.of(combination) for combination in planned(*words)]
 
 
 def test_the_config_has_every_setting_with_the_same_default():
     (combination,) = planned("model=calibrated")
-    assert Request.of(combination.config).settings == Settings()
+    assert Request.of(combination).settings == Settings()
     for key in keys():
         group, _, name = key.rpartition(".")
         assert name in (combination.config[group] if group else combination.config), key
@@ -83,10 +82,9 @@ def test_expressions_need_no_quotes():
     assert ["normal(0, 2)" in job.problem for job in jobs] == [True, False]
 
 
-def test_slurm_requeues_and_keeps_to_its_cores():
+def test_slurm_requeues():
     launcher = planned("hydra/launcher=slurm")[0].config.hydra.launcher
     assert launcher._target_.endswith("SlurmLauncher") and launcher.max_num_timeout > 0
-    assert "OMP_NUM_THREADS" in launcher.setup[0]
 
 
 def test_a_wheel_would_hold_every_package():

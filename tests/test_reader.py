@@ -244,3 +244,16 @@ def test_a_slip_of_the_hand_gives_a_problem_or_an_input_error(folder, place, cut
             HEAT[:place] + typed + HEAT[place + cut :], "p.yaml", folder
         ).problem
         assert "rows of data.csv" in describe(problem)
+
+
+def test_merge_keys_fill_in_what_is_not_given(folder):
+    listed = """\
+  - &first {file: data.csv, column: u, sigma: 1}
+  - &second {<<: *first, sigma: 2}
+  - <<: [*second, {sigma: 3, of: 2*u}]
+"""
+    text = HEAT[: HEAT.index("  - file")] + listed
+    observed = parse_problem(text, "heat.yaml", folder).problem.observations
+    assert [(o.sigma, show(o.of)) for o in observed] == [(1, "u"), (2, "u"), (2, "2*u")]
+    with pytest.raises(InputError, match=r"line 17 .*'<<' merges a mapping"):
+        parse_problem(text.replace("*first", "first"), "heat.yaml", folder)

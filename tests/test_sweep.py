@@ -49,8 +49,11 @@ def test_draws_depend_on_neither_the_launcher_nor_the_place():
     assert bpinn("run", "problem=decay.yaml", *QUICK, "seed=2", "out=alone").status == 3
     assert_same_results(Path("alone"), Path("sweep/seed=2"))
     words = [*SWEEP, "seed=2,1", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "out=a ${b}"]
+    words.append("+hydra.job.env_set.FOO=1")
     done = subprocess.run([sys.executable, "-m", "bpinn_cli", *words], capture_output=True)
     assert done.returncode == 0, done.stderr
+    assert all(line.startswith(b"bpinn: ") for line in done.stderr.splitlines()), done.stderr
+    assert not Path("multirun").exists()
     for job in ("seed=1", "seed=2"):
         assert_same_results(Path("a ${b}", job), Path("sweep", job))
 
@@ -119,7 +122,7 @@ def test_a_bad_problem_file_fails_only_its_own_job():
 
 
 def test_a_worker_that_is_killed_stops_no_other_job(monkeypatch):
-    def launch_and_lose_a_worker(overrides, initial_job_idx):
+    def launch_and_lose_a_worker(overrides, first_number):
         Path("sweep/seed=3").mkdir()
         monkeypatch.setattr(Plugins, "instantiate_launcher", real)
         raise RuntimeError("a worker was killed")

@@ -3,17 +3,20 @@
 import re
 from importlib.resources import files
 
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 
+from bpinn_cli.cli.hydra_core import CONFIG, empty_choice, in_quotes
 from bpinn_cli.errors import InputError, suggest
 from bpinn_cli.settings import keys
 
-CONFIG = "bpinn_cli.conf"
 PATH_KEYS = ("problem", "out")
 ALIASES = {"hydra.run.dir": "out", "hydra.sweep.dir": "out", "+experiment": "experiment"}
 """What users of other Hydra programs type."""
 SWEEP_FUNCTIONS = ("range(", "choice(", "glob(", "sort(", "shuffle(")
+INTERPOLATION = re.compile(
+    r"(now|hydra|oc\.\w+):|(hydra|pde)\.|(" + "|".join(map(re.escape, keys())) + r")\}"
+)
+"""What follows ${ in an interpolation. Anything else there is part of a name."""
 
 
 def literal(text: str) -> str:
@@ -22,7 +25,40 @@ def literal(text: str) -> str:
 
 
 def quoted(text: str) -> str:
-    return QuotedString(literal(text), Quote.single).with_quotes()
+    """A value that means this text, except for interpolations such as ${now:%Y} and ${seed}."""
+
+    def escape(match: re.Match[str]) -> str:
+        return 2 * match[1] + "${" if INTERPOLATION.match(text, match.end()) else literal(match[0])
+
+    return in_quotes(re.sub(r"(\\*)\$\{", escape, text))
+
+
+def _escaped(key: str) -> str:
+    """Hydra's keys are ASCII, and a problem's names need not be."""
+    return re.sub(r"[^\0-\x7f]", lambda match: f"__u{ord(match[0]):x}__", key)
+
+
+def unescaped(text: str) -> str:
+    return re.sub(
+        r"__u([89a-f][0-9a-f]|[1-9a-f][0-9a-f]{2,4})__", lambda match: chr(int(match[1], 16)), text
+    )
+
+
+def is_change(word: str) -> bool:
+    """Whether it overrides an entry of the problem."""
+    return word.lstrip("+~").startswith("pde.")
+
+
+def for_problem_file(words: list[str]) -> list[str]:
+    """With a problem file, `pde` starts empty, and gathers the changes to that file."""
+    if any(word.lstrip("+").startswith("pde=") for word in words):
+        raise InputError("give 'pde' or 'problem', not both.")
+    added = [f"++{w.lstrip('+')}" if is_change(w) and w[0] != "~" else w for w in words]
+    # Hydra's command line wants its overrides side by side.
+    added.insert(
+        next((i for i, w in enumerate(words) if w.startswith("problem=")), 0), empty_choice("pde")
+    )
+    return added
 
 
 def for_hydra(word: str, sweep: bool) -> str:
@@ -30,7 +66,11 @@ def for_hydra(word: str, sweep: bool) -> str:
     key, equals, value = word.partition("=")
     if key in ALIASES:
         return for_hydra(f"{ALIASES[key]}={value}", sweep)
-    is_expression = key.lstrip("+").startswith("pde.") and not re.fullmatch(r"[\w.,+-]*", value)
+    if is_change(key):
+        # Hydra refuses a single + before an entry that exists.
+        key = re.sub(r"^\++", "++", _escaped(key))
+        word = key + equals + value
+    is_expression = is_change(key) and not re.fullmatch(r"[\w.,+-]*", value, re.ASCII)
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     if not (equals and (key in PATH_KEYS or is_expression)) or is_quoted:
         return word

@@ -1,53 +1,47 @@
-"""A sweep: its unfinished jobs go to a Hydra launcher, and the files say how each ended."""
+"""A sweep: its unfinished jobs go to SLURM or a Hydra launcher, and files say how each ended."""
 
-import gc
+import pickle
 import time
-import traceback
-from contextlib import chdir, suppress
 from functools import partial
 from pathlib import Path
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.hydra_config import HydraConfig
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from bpinn_cli.cli.cluster import wait_for_queue
+from bpinn_cli.cli import cluster, hydra_core
 from bpinn_cli.cli.messages import say_how_to_resume, warn
 from bpinn_cli.cli.overrides import literal
 from bpinn_cli.cli.plan import Combination
 from bpinn_cli.cli.request import Request, out_folder
+from bpinn_cli.cli.task import NO_GPU, Task, environment, record_failure
 from bpinn_cli.errors import InputError
-from bpinn_cli.results.folder import ERROR, RunFolder, write_text
+from bpinn_cli.results.folder import ERROR
 from bpinn_cli.results.sweep import Member, SweepFolder
 
 INCOMPLETE = 1
-type Task = tuple[Request, RunFolder, list[str]]
 
 
 def run_sweep(combinations: list[Combination]) -> int:
     """Return the exit status. A job with a bad value fails, unless all do: that is bad input."""
-    config = combinations[0].config
-    sweep = SweepFolder(out_folder(config))
+    _check_shared(combinations)
+    config, sweep = combinations[0].config, SweepFolder(out_folder(combinations[0]))
     config.hydra.sweep.dir = literal(str(sweep.path.absolute()))
     requests = [_request(combination) for combination in combinations]
-    if all(isinstance(request, InputError) for request in requests):
+    if not (devices := {r.settings.device for r in requests if isinstance(r, Request)}):
         raise InputError(str(requests[0]))
-    wanted = list(map(_member, combinations, requests, strict=False))
+    wanted = list(map(_member, combinations, requests, strict=True))
 
-    with sweep.claim(wanted) as folders:
+    # The jobs may share a process, where a GPU that is once hidden stays so.
+    with environment(NO_GPU if devices == {"cpu"} else {}), sweep.claim(wanted) as folders:
         jobs = dict(zip(folders, zip(requests, combinations, strict=True), strict=True))
         tasks = []
         for folder, (request, combination) in jobs.items():
             if isinstance(request, InputError):
-                _record_failure(folder, request)
+                record_failure(folder, request)
             else:
-                tasks.append((request, folder, combination.overrides))
+                task = Task(request, folder, Path.cwd(), combination.environment)
+                tasks.append((task, combination.overrides))
         try:
-            wait_for_queue(config)
-            _launch(config, [task for task in tasks if not task[1].is_finished], len(jobs))
+            _run_unfinished(config, tasks, len(jobs))
         except KeyboardInterrupt:
             say_how_to_resume(sweep.path)
             raise
@@ -59,9 +53,18 @@ def run_sweep(combinations: list[Combination]) -> int:
     return 0 if all(record.summary for record in sweep.records()) else INCOMPLETE
 
 
+def _check_shared(combinations: list[Combination]) -> None:
+    first = combinations[0]
+    if any(other.content["out"] != first.content["out"] for other in combinations):
+        raise InputError("'out' is the folder of the whole sweep, so it cannot differ by job.")
+    configs = {id(other.config): other.config for other in combinations}.values()
+    if any(config.hydra.launcher != first.config.hydra.launcher for config in configs):
+        raise InputError("these jobs differ in hydra.launcher. Run one sweep for each launcher.")
+
+
 def _request(combination: Combination) -> Request | InputError:
     try:
-        return Request.of(combination.config)
+        return Request.of(combination)
     except InputError as error:
         return error
 
@@ -73,6 +76,7 @@ def _member(combination: Combination, request: Request | InputError) -> Member:
     built_in = request.problem if isinstance(request.problem, str) else None
     chosen = request.settings.model_dump(exclude_defaults=True)
     meaning = {"problem": request.name, "pde": built_in, "settings": chosen}
+    meaning |= {"changes": request.changes} if request.changes else {}
     return Member(values, meaning, partial(_check_inputs, request), reads_files=not built_in)
 
 
@@ -82,46 +86,35 @@ def _check_inputs(request: Request, folder: Path) -> None:
     check_folder(request.job(folder, time.time()))
 
 
-def _launch(config: DictConfig, tasks: list[Task], total: int) -> None:
-    warn(f"{len(tasks)} of {total} jobs to run.")
-    context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks())
-    for _, folder, _ in tasks:
-        (folder / ERROR).unlink(missing_ok=True)
-    while tasks:
-        work = partial(_work, tasks, Path.cwd())
-        launcher = Plugins.instance().instantiate_launcher(context, work, config)
+def _run_unfinished(config: DictConfig, jobs: list[tuple[Task, list[str]]], total: int) -> None:
+    """Each job comes with its overrides."""
+    slurm = cluster.Slurm.of(config.hydra.launcher)
+    if slurm:
+        slurm.wait()
+    jobs = [job for job in jobs if not job[0].folder.is_finished]
+    warn(f"{len(jobs)} of {total} jobs to run.")
+    for task, _ in jobs:
+        (task.folder / ERROR).unlink(missing_ok=True)
+    if slurm and jobs:
+        slurm.run([task for task, _ in jobs])
+    else:
+        _launch(config, jobs)
+
+
+def _launch(config: DictConfig, jobs: list[tuple[Task, list[str]]]) -> None:
+    """A launcher sends a job nothing of its own but overrides, so its task travels as one."""
+    folder = f"hydra.sweep.dir={hydra_core.in_quotes(literal(config.hydra.sweep.dir))}"
+    while jobs:
+        words = [[*given, folder, f"+task='{pickle.dumps(task).hex()}'"] for task, given in jobs]
         try:
-            launcher.launch([overrides for _, _, overrides in tasks], initial_job_idx=0)
+            hydra_core.launch(config, _work, words)
             return
         except Exception as error:
             # A job that is killed, as for memory, makes a launcher give up on the others.
             warn(f"the launcher stopped: {' '.join(str(error).split())[:400]}")
-            wait_for_queue(config)
-        untouched = [task for task in tasks if not task[1].path.exists()]
-        tasks = untouched if len(untouched) < len(tasks) else []
+        untouched = [job for job in jobs if not job[0].folder.path.exists()]
+        jobs = untouched if len(untouched) < len(jobs) else []
 
 
-def _work(tasks: list[Task], directory: Path, config: DictConfig) -> None:
-    """One job, in whichever process the launcher chose."""
-    started = time.time()
-    request, folder, _ = tasks[HydraConfig.get().job.num]
-    # As in `main`, which a worker process does not pass through.
-    gc.set_threshold(200_000)
-    with chdir(directory):
-        try:
-            folder.path.mkdir(exist_ok=True)
-            from bpinn_cli.run import run
-
-            summary = run(request.job(folder.path, started)).summary
-        except Exception as error:
-            _record_failure(folder, error)
-        else:
-            warn(f"{folder.path.name}: {summary['status']} ({summary['seconds']:.1f} s)")
-
-
-def _record_failure(folder: RunFolder, error: Exception) -> None:
-    cause = str(error) if isinstance(error, InputError) else repr(error)
-    warn(f"{folder.path.name}: failed: {cause}")
-    # On a full disk the line above is all that can be left.
-    with suppress(OSError, InputError):
-        write_text(folder / ERROR, f"{cause}\n\n{''.join(traceback.format_exception(error))}")
+def _work(config: DictConfig) -> None:
+    pickle.loads(bytes.fromhex(config.task))()

@@ -12,7 +12,10 @@ import yaml
 from bpinn_cli.errors import InputError, suggest
 from bpinn_cli.problem.language.syntax import MAX_CHARACTERS, normalise
 
+MAPPING, SEQUENCE, MERGE = (f"tag:yaml.org,2002:{kind}" for kind in ("map", "seq", "merge"))
+MAX_BYTES = 200_000
 MAX_ENTRIES = 1_000
+MAX_MERGE_DEPTH = 50
 MAX_EXPANDED = 400_000
 
 
@@ -46,6 +49,9 @@ class Entry:
         return cls(node, origin)
 
     def error(self, message: str) -> LocatedError:
+        if self.node.start_mark is None:
+            # The entry is not from the file, but from the command line.
+            return LocatedError(f"{'.'.join(filter(None, ['pde', self.path]))}: {message}")
         key = f" ({self.path})" if self.path else ""
         return LocatedError(f"{self.origin}, line {self.node.start_mark.line + 1}{key}: {message}")
 
@@ -76,13 +82,33 @@ class Entry:
             raise self.error(f"there are more than {MAX_ENTRIES:,} entries.")
         return list(self.node.value)
 
-    def _pairs(self) -> list[tuple[yaml.Node, yaml.Node]]:
+    def _written_pairs(self) -> list[tuple[yaml.Node, yaml.Node]]:
         pairs: list[tuple[yaml.Node, yaml.Node]] = []
         for key, value in self._children() if self.is_mapping else ():
             if pairs and value.value == "" and (whole := _rejoin(self.node, pairs[-1][1], key)):
                 pairs[-1] = (pairs[-1][0], whole)
             else:
                 pairs.append((key, value))
+        return pairs
+
+    def pairs(self, depth: int = 0) -> list[tuple[yaml.Node, yaml.Node]]:
+        """With what `<<` merges in, in its place. Own keys win, and then the earlier source's."""
+        if depth > MAX_MERGE_DEPTH:
+            raise self.error("the merges with '<<' are nested too deeply.")
+        written, pairs = self._written_pairs(), []
+        taken = {str(key.value) for key, _ in written}
+        for key, value in written:
+            if key.tag != MERGE:
+                pairs.append((key, value))
+                continue
+            for source in Entry(value, self.origin, self.path).items():
+                if not source.is_mapping:
+                    raise source.error("'<<' merges a mapping, as in '<<: *defaults'.")
+                merged = [p for p in source.pairs(depth + 1) if str(p[0].value) not in taken]
+                taken |= {str(name.value) for name, _ in merged}
+                pairs += merged
+        if len(pairs) > MAX_ENTRIES:
+            raise self.error(f"there are more than {MAX_ENTRIES:,} entries.")
         return pairs
 
     def mapping(
@@ -92,7 +118,7 @@ class Entry:
             keys = f", with the names {', '.join(allowed)}" if allowed else ""
             raise self.error(f"expected lines of the form 'name: value'{keys}.")
         entries: dict[str, Entry] = {}
-        for key_node, value in self._pairs():
+        for key_node, value in self.pairs():
             key = Entry(key_node, self.origin, self.path)
             name = normalise(key.text())
             if name in entries:

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from sympy import Expr
 
+from bpinn_cli.problem.changes import Changes, as_text, changed
 from bpinn_cli.problem.data.sheets import read_text
 from bpinn_cli.problem.declarations import Scope, in_order
-from bpinn_cli.problem.document import Entry
+from bpinn_cli.problem.document import MAX_BYTES, Entry
 from bpinn_cli.problem.language.calculus import jets_in
 from bpinn_cli.problem.observations import read_observations
 from bpinn_cli.problem.relations import read_relations
 from bpinn_cli.problem.schema import Design, Problem, Truth
 from bpinn_cli.problem.simulate import require_truth
 
-MAX_BYTES = 200_000
 SECTIONS = (
     *("domain", "fields", "constants", "parameters", "definitions"),
     *("equations", "conditions", "observations", "truth"),
@@ -23,7 +23,7 @@ SECTIONS = (
 
 @dataclass(frozen=True)
 class ProblemFile:
-    """`folder` is where its data files were found."""
+    """`text` includes any changes, and `folder` is where its data files were found."""
 
     text: str
     problem: Problem
@@ -31,13 +31,18 @@ class ProblemFile:
     folder: Path | None = None
 
 
-def read_problem(path: Path, with_data: bool = True) -> ProblemFile:
-    return parse_problem(read_text(path, MAX_BYTES), str(path), path.parent if with_data else None)
+def read_problem(path: Path, with_data: bool = True, changes: Changes | None = None) -> ProblemFile:
+    folder = path.parent if with_data else None
+    return parse_problem(read_text(path, MAX_BYTES), str(path), folder, changes)
 
 
-def parse_problem(text: str, origin: str, folder: Path | None) -> ProblemFile:
+def parse_problem(
+    text: str, origin: str, folder: Path | None, changes: Changes | None = None
+) -> ProblemFile:
     """Data files are found from `folder`. Without one, the observations are left out."""
     root = Entry.parse(text, origin)
+    if changes:
+        root = changed(root, changes)
     sections = root.mapping(SECTIONS, required=("domain", "fields", "observations"))
     scope = Scope(sections)
     relations = read_relations(scope, sections)
@@ -55,7 +60,7 @@ def parse_problem(text: str, origin: str, folder: Path | None) -> ProblemFile:
             if isinstance(observation.source, Design):
                 with entry.located():
                     require_truth(observation, problem, truth)
-    return ProblemFile(text, problem, truth, folder)
+    return ProblemFile(as_text(root) if changes else text, problem, truth, folder)
 
 
 def _truth(scope: Scope, section: Entry) -> Truth:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ class Member:
     check: Callable[[Path], None] | None = None
     reads_files: bool = False
 
-    @property
+    @cached_property
     def key(self) -> str:
         return json.dumps(self.meaning, sort_keys=True)
 
@@ -107,11 +108,13 @@ class SweepFolder:
                 require_empty(self.path)
         with locked(self.path):
             names, jobs = self._begun(members), {}
+            taken = {name.casefold() for name in names.values()}
             keys = dict.fromkeys(key for member in members for key in member.values)
             varied = [k for k in keys if len({member.values.get(k) for member in members}) > 1]
             for member in members:
                 swept = {key: member.values.get(key, "") for key in varied}
-                name = names.setdefault(member.key, _folder_name(swept, set(names.values())))
+                name = names[member.key] = names.get(member.key) or _folder_name(swept, taken)
+                taken.add(name.casefold())
                 jobs[name] = {"folder": name, "swept": swept, "meaning": member.meaning}
             manifest = {"format": FORMAT, "jobs": list(jobs.values())}
             write_text(self.path / MANIFEST, json.dumps(manifest, indent=2))
@@ -129,11 +132,11 @@ def _is_entry(job: object) -> bool:
 
 
 def _folder_name(swept: dict[str, str], taken: set[str]) -> str:
+    """`taken` is in lower case, since some file systems do not tell capitals apart."""
     words = ",".join(f"{key}={value}" for key, value in swept.items() if value)
     stem = re.sub(r"[^\w=,.+-]+", "_", words, flags=re.ASCII)[:LONGEST_NAME] or "job"
-    # Some file systems do not tell capitals apart.
-    name, count, folded = stem, 1, {other.casefold() for other in taken}
-    while name.casefold() in folded:
+    name, count = stem, 1
+    while name.casefold() in taken:
         count += 1
         name = f"{stem}_{count}"
     return name

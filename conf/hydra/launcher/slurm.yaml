@@ -1,4 +1,4 @@
-# One job array. Set the rest on the command line, as in hydra.launcher.partition=short.
+# Job arrays. Set the rest on the command line, as in hydra.launcher.partition=short.
 defaults:
   - submitit_slurm
 
@@ -10,6 +10,3 @@ max_num_timeout: 20
 stderr_to_stdout: true
 additional_parameters:
   requeue: true
-setup:
-  # torch would otherwise start a thread for every core of the node.
-  - export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK
