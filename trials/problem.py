@@ -48,7 +48,9 @@ class Problem:
     def files(self) -> dict[str, str]:
         measured = {column.name: column.values for column in self.columns}
         return {
-            PROBLEM_FILE: yaml.safe_dump(dict(self.sections), sort_keys=False, width=100),
+            PROBLEM_FILE: yaml.safe_dump(
+                dict(self.sections), sort_keys=False, default_flow_style=None, width=200
+            ),
             DATA_FILE: _csv({**self.points, **measured}),
             PROBES_FILE: _csv(self.probes),
         }

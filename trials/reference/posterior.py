@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from trials.arrays import Array
+from trials.integrate import Integrated
 from trials.problem import Problem, band_name
 from trials.reference.accuracy import NoReference, accurate
 from trials.reference.importance import ENOUGH, Sample, importance_sample
-from trials.reference.known_modes import known_modes
+from trials.reference.laplace import laplace
 from trials.reference.mixture import Mixture
 from trials.reference.target import Target
 from trials.reference.tempering import temper
@@ -16,7 +17,10 @@ from trials.rule import LEVELS, SLACK, Marginal, quantile_score
 
 EFFORTS = (1, 3, 9)
 """Multiples of the particles and draws, tried in turn until two runs agree."""
-PARTICLES, COMPONENTS = 500, 8
+COMPONENTS = 12
+"""Of the mixture that is fitted to the particles: more than the modes that hold 1% or more."""
+PARTICLES, MORE_PARTICLES, FEW_ROWS = 500, 2000, 100
+"""Few rows leave small modes, which resampling can lose. They also make closed forms cheap."""
 AGREEMENT = 3.8
 """In standard errors, for each of some dozens of comparisons. A false alarm only costs time."""
 NEGLIGIBLE = 1e-9
@@ -36,21 +40,30 @@ def find_reference(problem: Problem, rng: np.random.Generator) -> Reference:
     with np.errstate(all="ignore"):  # The prior's far draws overflow, and get no weight.
         problem = accurate(problem, {})
         for effort in EFFORTS:
-            first, second = (_run(Target(problem), effort, own) for own in rng.spawn(2))
-            pooled = first.joined(second)
-            doubt = _disagreement(first, second)
-            if doubt is None:
+            while True:
+                first, second = (_run(Target(problem), effort, own) for own in rng.spawn(2))
+                if doubt := _disagreement(first, second):
+                    break
+                pooled = first.joined(second)
                 finer = accurate(problem, _extremes(problem, pooled))
                 if finer is problem:
                     return _marginals(problem, pooled)
-                problem, doubt = finer, "the integrator is too coarse for the posterior's extremes"
+                problem = finer
     raise NoReference(doubt)
 
 
 def _run(target: Target, effort: int, rng: np.random.Generator) -> Sample:
-    particles = temper(target, PARTICLES * effort, rng)
+    """Two runs of tempering can miss the same narrow mode and still agree.
+
+    So draws are also proposed around the truth and its twins. That leaves their target unchanged.
+    """
+    problem = target.problem
+    is_cheap = problem.rows <= FEW_ROWS and not isinstance(problem.solve, Integrated)
+    particles = temper(target, (MORE_PARTICLES if is_cheap else PARTICLES) * effort, rng)
     found = Mixture.around(particles, round(COMPONENTS * np.sqrt(effort)), rng)
-    proposal = Mixture.blend((0.7, found), (0.3, known_modes(target, rng)))
+    known = [target.position({**problem.truth, **twin}) for twin in [{}, *problem.twins]]
+    starts = np.vstack([known, found.centres] if is_cheap else known)
+    proposal = Mixture.blend((0.7, found), (0.3, laplace(target, starts, rng)))
     return importance_sample(target, proposal, effort, rng)
 
 
