@@ -10,6 +10,7 @@ from support import assert_mean, assert_moments, built_in, inference, summary, w
 from bpinn_cli.analysis.references import exact_posterior
 from bpinn_cli.numerics.cells import averaged
 from bpinn_cli.problem.reader import read_problem
+from bpinn_cli.solvers.network.conditional import Conditional
 
 HEAT = """
 domain: {{t: [0, {time}], x: [0, pi]}}
@@ -95,6 +96,21 @@ def test_laplace_is_not_ok_where_the_field_bends_with_a_gaussian_parameter(tmp_p
     result = summary(with_data(tmp_path, text, t=[0.0, 0.0], u=[0.9, 1.1]), sampler="laplace")
     assert result["status"] == "unconverged"
     assert "Laplace" in result["reasons"][0]
+
+
+def test_failed_solves_are_recorded_and_are_a_doubt(monkeypatch):
+    exact = Conditional.draw
+
+    def failing(self, standard, noise):
+        free, log_density = exact(self, standard, noise)
+        return free, log_density.masked_fill(noise[:, 0] > 0.5, -math.inf)
+
+    monkeypatch.setattr(Conditional, "draw", failing)
+    run = inference(built_in("heat", **LOGISTIC), sigma=0.1, n=30, chains=1, draws=200)
+    outcome, _ = run.run()
+    failed, accepted = (outcome.draws.stats[name] for name in ("failed_solve", "accepted"))
+    assert 0.2 < failed.double().mean() < 0.45 and not (failed & accepted).any()
+    assert any("could not be solved" in reason for _, reason in outcome.doubts)
 
 
 def test_a_long_run_keeps_a_bounded_number_of_networks():

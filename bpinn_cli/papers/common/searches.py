@@ -1,15 +1,19 @@
-"""How chains that search for themselves know when to stop.
+"""Search, then sample: how chains that search for themselves know when to go on, and to stop.
 
 Chains share no network and no draw. All that passes between them is a score, which is minus the
 log evidence of what each has found. One that is behind another searches again.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 from bpinn_cli.numerics.random import Random
 from bpinn_cli.numerics.workers import map_in_processes
+from bpinn_cli.samplers.base import Budget, Draws, State
+from bpinn_cli.solvers.base import TOLERATED_SHIFT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,3 +89,51 @@ class Standings[F: Searched]:
             f"(now {searches}), or use model=calibrated."
         )
         return [("unconverged", reason)] if self.lost else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchState[F: Searched](State):
+    """A run that searches, checks its first draws at finer and finer levels, and then samples.
+
+    `shift` bounds, in sd, how far a calculation finer than this `level` could move the answer.
+    """
+
+    lag: ClassVar[float]
+    gulf: ClassVar[float]
+
+    finds: list[F]
+    level: int = 0
+    shift: float = 0.0
+
+    @property
+    def standings(self) -> Standings[F]:
+        return Standings(self.finds, self.lag, self.gulf)
+
+    def searched(
+        self, least: int, most: int, search: Callable[[F, Random], F], random: Random
+    ) -> Self | None:
+        """After one more round of searches, or None if they are over."""
+        if not (chains := self.standings.searching(least, most)):
+            return None
+        state = replace(self, finds=self.standings.searched(chains, search, random))
+        return replace(state, stage=state.standings.stage)
+
+    @property
+    def needs_refining(self) -> bool:
+        """A finer level cannot help chains that disagree."""
+        return not (self.shift < TOLERATED_SHIFT / 2 or self.standings.lost)
+
+    def sampled(
+        self, budget: Budget, chains: Sequence[Draws], if_lost: int, if_lagging: float = math.inf
+    ) -> Self:
+        """With each chain's new draws.
+
+        More draws cannot reconcile chains that ended their searches in different places. So unless
+        the user has fixed their number, they stop at `if_lost` or `if_lagging`.
+        """
+        state = budget.extend(self, Draws.join(list(chains), 0))
+        assert state.draws is not None
+        standings = self.standings
+        most = if_lost if standings.lost else if_lagging if standings.lagging else math.inf
+        is_hopeless = budget.draws is None and state.draws.length >= most
+        return replace(state, stage="sampling", exhausted=state.exhausted or is_hopeless)

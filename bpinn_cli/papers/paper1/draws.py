@@ -6,8 +6,8 @@ from bpinn_cli.numerics.network import Network
 from bpinn_cli.numerics.random import Random
 from bpinn_cli.papers.paper1.posterior import PaperPosterior
 from bpinn_cli.samplers.base import Draws, Outcome
-from bpinn_cli.solvers.base import TOLERATED_SHIFT
 from bpinn_cli.solvers.network.fields import Ensemble
+from bpinn_cli.solvers.resolution import unresolved
 
 
 def paper_draws(
@@ -31,10 +31,10 @@ def paper_draws(
 def paper_outcome(
     posterior: PaperPosterior, draws: Draws, ensemble: Ensemble, standard: Tensor, shift: float
 ) -> Outcome:
-    reason = (
-        f"finer quadrature or the uncompressed data could move the answer by {shift:.2g} sd. "
-        "The field may be too sharp for the paper's model; try model=calibrated."
+    doubts = unresolved(
+        shift,
+        "finer quadrature or the uncompressed data",
+        "The field may be too sharp for the paper's model; try model=calibrated.",
     )
-    doubts = [] if shift < TOLERATED_SHIFT else [("unresolved", reason)]
     details = {"shift_on_refining": shift}
     return Outcome(draws, [ensemble], standard, doubts, details)

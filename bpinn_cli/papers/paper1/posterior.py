@@ -24,6 +24,7 @@ from bpinn_cli.settings import Physics
 from bpinn_cli.solvers.base import probe_points
 from bpinn_cli.solvers.network.fields import Form
 from bpinn_cli.solvers.network.terms import Term, Values, compressed_term, relation_terms
+from bpinn_cli.solvers.resolution import reweighting_shift
 from bpinn_cli.solvers.unknowns import Numbers
 
 FINEST_LEVEL = 4
@@ -146,11 +147,10 @@ class PaperPosterior:
     def shift_on_refining(self, network: Network, weights: Tensor) -> float:
         """A bound, in posterior sd, on how far finer nodes and the raw data would move the answer.
 
-        Reweighting draws by exp(-change in potential) moves any mean by at most about the sd of
-        that change. The conditional law of theta is compared directly.
+        Theta is integrated out of the potential, so its conditional law is compared directly.
         """
         raw_is_cheap = self.problem.size * len(weights) <= BUDGET
         finer = replace(self, level=self.level + 2, is_raw=raw_is_cheap)
         here, there = self.conditional(network, weights), finer.conditional(network, weights)
         moved = (there.upper @ (here.mean - there.mean)[..., None]).norm(dim=(1, 2))
-        return float((here.potential - there.potential).std(correction=0) + moved.mean())
+        return reweighting_shift(here.potential - there.potential) + float(moved.mean())

@@ -11,7 +11,7 @@ from torch import Tensor
 from bpinn_cli.numerics.network import Network
 from bpinn_cli.numerics.random import Random, spread
 from bpinn_cli.numerics.workers import map_in_processes
-from bpinn_cli.papers.common.searches import Searched, Standings
+from bpinn_cli.papers.common.searches import Searched, SearchState
 from bpinn_cli.papers.common.spike_slab import SpikeSlab
 from bpinn_cli.papers.paper1.chain import Chain
 from bpinn_cli.papers.paper1.draws import paper_draws, paper_outcome
@@ -20,8 +20,7 @@ from bpinn_cli.papers.paper1.jumps import Basin, Catalogue, describe
 from bpinn_cli.papers.paper1.nodal import NodalModel, most_nodes, nodal_model
 from bpinn_cli.papers.paper1.posterior import FINEST_LEVEL, PaperPosterior
 from bpinn_cli.papers.paper1.search import FINALISTS, distinct, polish, search
-from bpinn_cli.samplers.base import Budget, Draws, Outcome, State
-from bpinn_cli.solvers.base import TOLERATED_SHIFT
+from bpinn_cli.samplers.base import Budget, Draws, Outcome
 from bpinn_cli.solvers.network.fields import Ensemble
 
 BLOCK = 400
@@ -50,16 +49,11 @@ class Finds(Searched):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SparseState(State):
-    finds: list[Finds]
-    level: int = 0
+class SparseState(SearchState[Finds]):
+    lag, gulf = 0.5, 2.5
+
     weights: Tensor | None = None
     """The draws in the workspace, as (chains, draws, P)."""
-    shift: float = 0.0
-
-    @property
-    def standings(self) -> Standings[Finds]:
-        return Standings(self.finds, lag=0.5, gulf=2.5)
 
 
 class SparseSampler:
@@ -77,11 +71,8 @@ class SparseSampler:
         posterior = self.at_level(state.level)
         nodes = most_nodes(posterior, max(finds.detail for finds in state.finds))
         allowed = math.ceil(self.searches * min(1, USUAL_NODES / nodes))
-        if not (chains := state.standings.searching(1, allowed)):
-            return self._sample(state, posterior, random)
-        finds = state.standings.searched(chains, partial(self._search, posterior), random)
-        state = replace(state, finds=finds)
-        return replace(state, stage=state.standings.stage)
+        searched = state.searched(1, allowed, partial(self._search, posterior), random)
+        return searched or self._sample(state, posterior, random)
 
     def _model(self, posterior: PaperPosterior, finds: Finds) -> NodalModel:
         if not finds.graphs or len(finds.graphs[0]) <= self.prior.network.depth:
@@ -156,18 +147,11 @@ class SparseSampler:
         else:
             some = weights.flatten(0, 1)[spread(count * len(weights), 48)]
             state = replace(state, shift=posterior.shift_on_refining(workspace, some))
-            can_refine = state.level < FINEST_LEVEL and not state.standings.lost
-            if can_refine and not state.shift < TOLERATED_SHIFT / 2:
+            if state.needs_refining and state.level < FINEST_LEVEL:
                 finer = self.at_level(state.level + 1)
                 finds = map_in_processes(lambda finds: self._rank(finer, finds), state.finds)
                 return replace(state, stage="refining", level=state.level + 1, finds=finds)
-        state = self.budget.extend(state, Draws.join(list(blocks), 0))
-        # More draws cannot reconcile chains that ended their searches in different places.
-        standings, is_long = state.standings, weights.shape[1] >= LAGGING_DRAWS
-        hopeless = bool(standings.lagging if is_long else standings.lost) and not self.budget.draws
-        return replace(
-            state, stage="sampling", weights=weights, exhausted=state.exhausted or hopeless
-        )
+        return replace(state, weights=weights).sampled(self.budget, blocks, 0, LAGGING_DRAWS)
 
     def conclude(self, state: SparseState) -> Outcome:
         assert state.draws is not None and state.weights is not None

@@ -14,7 +14,7 @@ from torch import Tensor
 from bpinn_cli.errors import InputError
 from bpinn_cli.numerics.random import Random, spread
 from bpinn_cli.numerics.workers import map_in_processes, map_in_threads
-from bpinn_cli.papers.common.searches import Searched, Standings
+from bpinn_cli.papers.common.searches import Searched, SearchState
 from bpinn_cli.papers.paper2.chain import Chain
 from bpinn_cli.papers.paper2.posterior import (
     AdaptivePosterior,
@@ -30,10 +30,11 @@ from bpinn_cli.papers.paper2.rows import Rows
 from bpinn_cli.papers.paper2.search import FINALISTS, FINE, MOST_RIDGES, Search
 from bpinn_cli.papers.paper2.warm_up import chain_from, empty_chain, sweeps_in_block
 from bpinn_cli.problem.schema import Problem
-from bpinn_cli.samplers.base import Budget, Draws, Outcome, State
+from bpinn_cli.samplers.base import Budget, Draws, Outcome
 from bpinn_cli.settings import Settings
-from bpinn_cli.solvers.base import TOLERATED_SHIFT, probe_points
+from bpinn_cli.solvers.base import probe_points
 from bpinn_cli.solvers.network.fields import Ensemble, Form
+from bpinn_cli.solvers.resolution import reweighting_shift, unresolved
 
 LEAST_SEARCHES = 2
 WARM_UP_SWEEPS = 24
@@ -59,22 +60,14 @@ class Finds(Searched):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AdaptiveState(State):
-    """`warm_up` counts the sweeps that are still to be discarded. `networks` has the draws.
+class AdaptiveState(SearchState[Finds]):
+    """`warm_up` counts the sweeps that are still to be discarded. `networks` has the draws."""
 
-    `shift` bounds, in sd, what averaging the measurements at this `level` does to the answer.
-    """
+    lag, gulf = 1.0, 3.0
 
-    finds: list[Finds]
     warm_up: int
     chains: list[Chain] | None = None
     networks: list[Networks] | None = None
-    level: int = 0
-    shift: float = 0.0
-
-    @property
-    def standings(self) -> Standings[Finds]:
-        return Standings(self.finds, lag=1.0, gulf=3.0)
 
 
 class AdaptiveSampler:
@@ -127,7 +120,7 @@ class AdaptiveSampler:
         return replace(state, chains=chains, warm_up=state.warm_up - sweeps)
 
     def _search(self, state: AdaptiveState, random: Random) -> AdaptiveState:
-        search, standings = self.search, state.standings
+        search = self.search
         assert search is not None
 
         def begin(index: int) -> Chain:
@@ -136,15 +129,15 @@ class AdaptiveSampler:
             fitter = search.fitter(finalists, FINE)
             return chain_from(self.posterior(), fitter, finalists, random.branch(index))
 
-        if not (chains := standings.searching(LEAST_SEARCHES, self.settings.sampler.searches)):
-            return replace(
-                state, stage="warming up", chains=map_in_processes(begin, range(len(state.finds)))
-            )
-        finds = standings.searched(
-            chains, lambda old, stream: Finds(search.run(old.finalists, stream)), random
-        )
-        state = replace(state, finds=finds)
-        return replace(state, stage=state.standings.stage)
+        def again(old: Finds, stream: Random) -> Finds:
+            return Finds(search.run(old.finalists, stream))
+
+        if searched := state.searched(
+            LEAST_SEARCHES, self.settings.sampler.searches, again, random
+        ):
+            return searched
+        chains = map_in_processes(begin, range(len(state.finds)))
+        return replace(state, stage="warming up", chains=chains)
 
     def _sample(
         self, state: AdaptiveState, chains: list[Chain], sweeps: int, random: Random
@@ -166,21 +159,14 @@ class AdaptiveSampler:
             ]
         else:
             state = replace(state, shift=self._shift(state.level, Networks.join(networks)))
-            # Finer cells cannot help chains that disagree.
-            if not (state.shift < TOLERATED_SHIFT / 2 or state.standings.lost):
+            if state.needs_refining:
                 level = state.level + 1
                 return replace(state, stage="refining", chains=moved, level=level, warm_up=sweeps)
-        state = self.budget.extend(state, Draws.join(blocks, 0))
-        assert state.draws is not None
-        # More draws cannot reconcile chains that ended their searches in different places.
-        hopeless = bool(state.standings.lost) and state.draws.length >= LEAST_DRAWS
-        exhausted = state.exhausted or (hopeless and self.budget.draws is None)
-        return replace(
-            state, stage="sampling", chains=moved, networks=networks, exhausted=exhausted
-        )
+        state = replace(state, chains=moved, networks=networks)
+        return state.sampled(self.budget, blocks, LEAST_DRAWS)
 
     def _shift(self, level: int, networks: Networks) -> float:
-        """The sd over some draws of what the raw measurements would change in the potential."""
+        """How far, in sd, the raw measurements could move the answer."""
         if not any(cells_for(rows, level) for rows in self.measured):
             return 0.0
         posterior = self.posterior(level)
@@ -191,7 +177,7 @@ class AdaptiveSampler:
             return replace(posterior, blocks=[replace(rows)]).potential(workspace, some)
 
         exact = sum(map_in_threads(raw, (block for rows in self.measured for block in rows.blocks)))
-        return float((exact - posterior.potential(workspace, some)).std())
+        return reweighting_shift(exact - posterior.potential(workspace, some))
 
     def _record(self, networks: Networks, random: Random) -> Draws:
         weights = networks.weights
@@ -222,12 +208,11 @@ class AdaptiveSampler:
 
     def _doubts(self, state: AdaptiveState, networks: Networks) -> list[tuple[str, str]]:
         doubts = state.standings.doubts(self.settings.sampler.searches)
-        if not state.shift < TOLERATED_SHIFT:
-            doubts.append((
-                "unresolved",
-                "the measurements were averaged over small cells, which could move the answer by "
-                f"{state.shift:.2g} sd. The cells are refined only once the searches agree.",
-            ))  # fmt: skip
+        doubts += unresolved(
+            state.shift,
+            "the measurements were averaged over small cells, which",
+            "The cells are refined only once the searches agree.",
+        )
         if any(finds.is_truncated for finds in state.finds):
             doubts.append((
                 "unconverged",

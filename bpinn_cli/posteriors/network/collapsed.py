@@ -1,21 +1,19 @@
 """A Markov chain on the hidden weights H and the unknown numbers z, with the rest integrated out.
 
 A cycle is one move of H, and then several independence moves of z, evaluated in one batch. The free
-weights are drawn with each accepted move. H usually moves by redrawing a share of its neurons from
-their prior. Paper 1's unnormalised prior holds it more tightly, and needs `swaps` or `hamiltonian`.
+weights are drawn with each accepted move. The target is `Conditional`'s density of z at H, times
+H's standard normal prior. Where that density is an importance weight, the chain is pseudo-marginal
+(Andrieu and Roberts, 2009), and still exact.
 """
 
 import math
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from bpinn_cli.numerics.network import Network
 from bpinn_cli.numerics.random import Random, spread
-from bpinn_cli.posteriors.network.hamiltonian import suits_hmc, trajectory
-from bpinn_cli.posteriors.network.swaps import can_swap, swapped
+from bpinn_cli.posteriors.network.hidden_moves import HiddenMove
 from bpinn_cli.samplers.base import independence_chain
 from bpinn_cli.samplers.transport import Mixture
 from bpinn_cli.solvers.network.calibration import Fit
@@ -64,6 +62,7 @@ class Path:
 class Kernel:
     system: System
     modes: list[Fit]
+    move: HiddenMove
     proposal: Mixture
     moves: int
 
@@ -74,11 +73,7 @@ class Kernel:
         return ChainState(hidden, model.standard, model.free)
 
     def given(self, hidden: list[Tensor]) -> Conditional:
-        fields = self.system.model.fields
-        if fields[0].is_learned:
-            return Conditional(self.system, self.modes)
-        changed = (field.with_hidden(own) for field, own in zip(fields, hidden, strict=True))
-        return Conditional(self.system.with_fields(changed), self.modes)
+        return Conditional(self.system.with_hidden(hidden), self.modes)
 
     def run(
         self, position: ChainState, cycles: int, adapt: bool, random: Random
@@ -86,39 +81,27 @@ class Kernel:
         conditional, paths = self.given(position.hidden), []
         for _ in range(cycles):
             if math.isfinite(position.log_density) and len(position.hidden[0]):
-                position, conditional = self._move_hidden(position, conditional, adapt, random)
+                position, conditional, chance = self._move_hidden(position, conditional, random)
+                if adapt:
+                    position = replace(position, step=self.move.adapted(position.step, chance))
             position, path = self._move_numbers(position, conditional, random)
             paths.append(path)
         return position, Path.join(paths)
 
     def _move_hidden(
-        self, position: ChainState, conditional: Conditional, adapt: bool, random: Random
-    ) -> tuple[ChainState, Conditional]:
-        step, expected, wanted = position.step, 0.0, 0.3
-        if can_swap(self.system):
-            layer, expected = swapped(self.system, position.hidden[0], position.standard, random)
-            hidden = [layer]
-        elif suits_hmc(self.system):
-            layers, expected = trajectory(
-                self.system, position.hidden[0], position.standard, step, random
-            )
-            hidden, wanted = [layers], 0.7
-        else:
-            fields = zip(self.system.model.fields, position.hidden, strict=True)
-            hidden = [_redrawn(field.form.network, own, step, random) for field, own in fields]
-        offered = self.given(hidden)
-        free, log_density = offered.draw(
-            position.standard[None], random.normal(1, len(position.free))
+        self, position: ChainState, conditional: Conditional, random: Random
+    ) -> tuple[ChainState, Conditional, float]:
+        """The state and its conditional after the move, and the chance that the move had."""
+        hidden, expected = self.move.propose(
+            self.system, position.hidden, position.standard, position.step, random
         )
+        offered, noise = self.given(hidden), random.normal(1, len(position.free))
+        free, log_density = offered.draw(position.standard[None], noise)
         log_ratio = log_density - position.log_density - expected
-        if adapt:
-            chance = float(log_ratio.clamp(max=0).exp())
-            position = replace(position, step=min(1.0, max(0.01, step * math.exp(chance - wanted))))
-        if not random.accepts(log_ratio):
-            return position, conditional
-        return replace(
-            position, hidden=hidden, free=free[0], log_density=float(log_density)
-        ), offered
+        if random.accepts(log_ratio):
+            moved = replace(position, hidden=hidden, free=free[0], log_density=float(log_density))
+            position, conditional = moved, offered
+        return position, conditional, float(log_ratio.clamp(max=0).exp())
 
     def _move_numbers(
         self, position: ChainState, conditional: Conditional, random: Random
@@ -140,11 +123,3 @@ class Kernel:
             position.hidden, standard[-1], free[-1], float(log_density[held[-1]]), position.step
         )
         return moved, path
-
-
-def _redrawn(network: Network, hidden: Tensor, share: float, random: Random) -> Tensor:
-    chosen = [
-        (random.uniform(neurons) < share).repeat_interleave(inputs + 1)
-        for inputs, neurons in pairwise(network.sizes[:-1])
-    ]
-    return torch.where(torch.cat(chosen), random.normal(len(hidden)), hidden)

@@ -9,7 +9,7 @@ from bpinn_cli.posteriors.network.hamiltonian import LEAPFROG_STEPS, suits_hmc
 from bpinn_cli.samplers.base import Budget
 from bpinn_cli.settings import Settings
 from bpinn_cli.solvers.base import TOLERATED_SHIFT
-from bpinn_cli.solvers.network.calibration import SETTLED
+from bpinn_cli.solvers.network.answer import SETTLED
 from bpinn_cli.solvers.network.system import System
 
 STEP_WORK = 4e10
@@ -39,8 +39,9 @@ class Effort:
 
     @property
     def starts(self) -> int:
-        """How many searches for other optima."""
-        return 0 if self.system.model.is_learned else 8 if self.draw < 3 * PRACTICAL else 2
+        """How many searches for other modes."""
+        most = self.system.model.basis.searches
+        return most if self.draw < 3 * PRACTICAL else most // 4
 
     @property
     def block(self) -> int:

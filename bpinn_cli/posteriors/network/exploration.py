@@ -1,4 +1,4 @@
-"""A search for other optima of the parameters, from starts spread over their prior."""
+"""A search for other modes of the parameters, from starts spread over their prior."""
 
 from dataclasses import replace
 from itertools import combinations
@@ -12,13 +12,13 @@ from bpinn_cli.solvers.network.mode import find_mode
 from bpinn_cli.solvers.network.system import System
 
 NEGLIGIBLE = 8.0
-"""An optimum this many nats below the best has no weight worth sampling."""
+"""A mode this many nats below the best has no weight worth sampling."""
 APART = 4.0
 MOST_TWINS = 8
 
 
-def optima(calibration: Calibration, fit: Fit, starts: int, random: Random) -> list[Fit]:
-    """The distinct optima that matter, best first. `fit` is among them unless it is outdone."""
+def distinct_modes(calibration: Calibration, fit: Fit, starts: int, random: Random) -> list[Fit]:
+    """The distinct modes that matter, best first. `fit` is among them unless it is outdone."""
     posterior, model = calibration.posterior, fit.model
     if not posterior.count:
         return [fit]
@@ -43,7 +43,7 @@ def optima(calibration: Calibration, fit: Fit, starts: int, random: Random) -> l
 
 
 def _twins(system: System) -> torch.Tensor:
-    """The optimum with one or two parameters negated, where that fits as well, as in a square."""
+    """The mode with one or two parameters negated, where that fits as well, as in a square."""
     model, posterior, count = system.model, system.posterior, system.posterior.count
     priors = posterior.problem.parameters.values()
     negated = {i: p.standard(-p.value(model.standard[i])) for i, p in enumerate(priors)}

@@ -27,7 +27,7 @@ def suits_hmc(system: System) -> bool:
 
 def _gradient(system: System, hidden: Tensor, numbers: Numbers) -> Tensor:
     hidden, size = hidden.detach().requires_grad_(), system.size
-    system = system.with_fields([system.model.fields[0].with_hidden(hidden)])
+    system = system.with_hidden([hidden])
     units = torch.eye(size + 1, size).to(hidden)
     slopes, offset = system.residual(units, numbers).split([size, 1])
     slopes = slopes - offset
@@ -38,16 +38,16 @@ def _gradient(system: System, hidden: Tensor, numbers: Numbers) -> Tensor:
 
 
 def trajectory(
-    system: System, hidden: Tensor, standard: Tensor, step: float, random: Random
-) -> tuple[Tensor, float]:
+    system: System, hidden: list[Tensor], standard: Tensor, step: float, random: Random
+) -> tuple[list[Tensor], float]:
     """The end of a trajectory, and how much it raised the prior's and the kinetic energy."""
     numbers = system.posterior.numbers(standard[None])
     angle = LONGEST_LEAPFROG * step * random.numpy.uniform(0.5, 1.5)
     cosine, sine = math.cos(angle / 2), math.sin(angle / 2)
-    place, speed = hidden, random.normal(len(hidden))
+    place, speed = hidden[0], random.normal(len(hidden[0]))
     before = place @ place + speed @ speed
     for _ in range(LEAPFROG_STEPS):
         place, speed = cosine * place + sine * speed, cosine * speed - sine * place
         speed = speed - angle * _gradient(system, place, numbers)
         place, speed = cosine * place + sine * speed, cosine * speed - sine * place
-    return place, float(place @ place + speed @ speed - before) / 2
+    return [place], float(place @ place + speed @ speed - before) / 2

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -35,7 +36,7 @@ class Laplace:
 
 
 def draw(laplaces: list[Laplace], count: int, random: Random) -> tuple[Tensor, Tensor]:
-    """Independent draws of z and c, from each optimum's Gaussian by its mass."""
+    """Independent draws of z and c, from each mode's Gaussian by its mass."""
     masses = torch.tensor([laplace.log_mass for laplace in laplaces], dtype=torch.float64)
     chosen = random.choice(masses.softmax(0), count)
     standard = random.normal(count, len(laplaces[0].mean))
@@ -55,21 +56,17 @@ def approximate(system: System, fit: Fit, is_thorough: bool, random: Random) -> 
     solve the equation. A thorough test also asks that those draws have even importance weights.
     """
     answer, conditional = fit.answer, Conditional(system, [fit])
-    count, quiet = len(answer.mean), fit.model.free.new_zeros(1, system.size)
+    count = len(answer.mean)
     given = conditional.starts[0].regression
-
-    def at(points: Tensor) -> tuple[Tensor, Tensor]:
-        if fit.model.is_learned and not system.posterior.is_linear:
-            return conditional.profile(points)
-        return conditional.draw(points, quiet.expand(len(points), -1))
+    exact = partial(fit.model.basis.marginal, conditional)
 
     def in_probe_sd(steps: Tensor) -> Tensor:
         return answer.in_probe_sd(system.probe_changes(steps).square().mean(0).sqrt())
 
-    axes = REACH * torch.eye(count).to(quiet)
-    points = answer.mean + torch.cat([quiet.new_zeros(1, count), axes, -axes]) @ answer.root.T
+    axes = REACH * torch.eye(count).to(answer.mean)
+    points = answer.mean + torch.cat([axes.new_zeros(1, count), axes, -axes]) @ answer.root.T
     noise = random.normal(BENT_DRAWS, system.size)
-    bent, (free, densities) = conditional.bending(answer.mean, noise), at(points)
+    bent, (free, densities) = conditional.bending(answer.mean, noise), exact(points)
     errors = [in_probe_sd(bent), *map(in_probe_sd, (free - given(points)).split(1))]
     if is_thorough and not system.posterior.is_linear:
         log_weights = conditional.draw(answer.mean.expand(BENT_DRAWS, -1), noise)[1]
@@ -82,10 +79,10 @@ def approximate(system: System, fit: Fit, is_thorough: bool, random: Random) -> 
     peak = centre + (shift**2 * curvature).sum() / 2
     errors.append((shift.abs() - 1).clamp(min=0))
     if count and root.isfinite().all():
-        radii = quiet.new_tensor([1.0] + [1.5 * REACH] * (1 + count // 4))
+        radii = axes.new_tensor([1.0] + [1.5 * REACH] * (1 + count // 4))
         tests = radii[:, None] * normalize(random.normal(len(radii), count), dim=1)
         tests, radii = torch.cat([tests, -tests]), radii.repeat(2)
-        densities = at(mean + tests @ root.T)[1]
+        densities = exact(mean + tests @ root.T)[1]
         # An error of d nats at r sd out moves that quantile by about d / r sd.
         errors.append((densities - peak + radii**2 / 2).abs() / radii)
 

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from bpinn_cli.posteriors.network.collapsed import Path
 from bpinn_cli.posteriors.network.state import GaussianState
-from bpinn_cli.samplers.base import Outcome
+from bpinn_cli.samplers.base import Draws, Outcome
 from bpinn_cli.solvers.base import TOLERATED_SHIFT
 from bpinn_cli.solvers.network.calibration import Calibration
 from bpinn_cli.solvers.network.fields import Ensemble
 from bpinn_cli.solvers.network.weight_prior import FieldModel
+from bpinn_cli.solvers.resolution import unresolved
 
 KEPT_DRAWS = 1024
 KEPT_NETWORKS = 128
@@ -17,9 +17,9 @@ KEPT_NETWORKS = 128
 
 def outcome(calibration: Calibration, state: GaussianState) -> Outcome:
     assert state.draws is not None and state.kept is not None and state.modes is not None
-    fit, path = state.pair.fit, state.kept
-    model, shift = fit.model, max(state.pair.shift, state.shift)
-    doubts = _doubts(state, shift, path)
+    pair, path = state.refinement.pair, state.kept
+    fit, model, shift = pair.fit, pair.fit.model, max(pair.shift, state.shift)
+    doubts = _doubts(state, shift, state.draws)
     path = path.thinned(max(KEPT_DRAWS // path.free.shape[1], 1))
     fields = [
         _ensemble(field, hidden, path.free[..., block])
@@ -27,7 +27,7 @@ def outcome(calibration: Calibration, state: GaussianState) -> Outcome:
     ]
     details = {
         "sampler": "collapsed" if state.proposal else "laplace",
-        "features": "learned" if model.is_learned else "random",
+        "features": model.basis.name,
         "networks": {f.form.name: list(f.form.network.sizes[1:-1]) for f in model.fields},
         "shift_on_refining": shift,
         "optima": len(state.modes),
@@ -42,23 +42,20 @@ def outcome(calibration: Calibration, state: GaussianState) -> Outcome:
 
 def _ensemble(field: FieldModel, hidden: Tensor, free: Tensor) -> Ensemble:
     parts = [
-        (field if field.is_learned else field.with_hidden(own)).ensemble(draws)
-        for own, draws in zip(hidden, free, strict=True)
+        field.with_hidden(own).ensemble(draws) for own, draws in zip(hidden, free, strict=True)
     ]
     changes = torch.cat([part.changes for part in parts if part.changes is not None])
     return Ensemble(field.form, torch.cat([part.weights for part in parts]), changes)
 
 
-def _doubts(state: GaussianState, shift: float, path: Path) -> list[tuple[str, str]]:
-    doubts = []
-    if not shift <= TOLERATED_SHIFT:
-        doubts.append((
-            "unresolved",
-            f"a finer network or finer points still move the answer by {shift:.2g} sd. The "
-            "solution may be too sharp, or the data too exact, for this network. Try a smaller "
-            "domain, smoother conditions, or a stated sigma that allows for errors in the data.",
-        ))  # fmt: skip
-    if state.proposal and (failed := float(path.failed.double().mean())) > 0.1:
+def _doubts(state: GaussianState, shift: float, draws: Draws) -> list[tuple[str, str]]:
+    doubts = unresolved(
+        shift,
+        "a finer network or finer points",
+        "The solution may be too sharp, or the data too exact, for this network. Try a smaller "
+        "domain, smoother conditions, or a stated sigma that allows for errors in the data.",
+    )
+    if state.proposal and (failed := float(draws.stats["failed_solve"].double().mean())) > 0.1:
         doubts.append((
             "unconverged",
             f"the equation could not be solved at {failed:.0%} of the proposals, so part of the "

@@ -12,24 +12,24 @@ from bpinn_cli.numerics.random import Random, spread
 from bpinn_cli.numerics.workers import map_in_processes
 from bpinn_cli.posteriors.network.collapsed import ChainState, Kernel, Path
 from bpinn_cli.posteriors.network.effort import Effort
-from bpinn_cli.posteriors.network.exploration import optima
+from bpinn_cli.posteriors.network.exploration import distinct_modes
+from bpinn_cli.posteriors.network.hidden_moves import hidden_move
 from bpinn_cli.posteriors.network.laplace import approximate, draw
 from bpinn_cli.posteriors.network.outcome import KEPT_DRAWS, KEPT_NETWORKS, outcome
 from bpinn_cli.posteriors.network.state import GaussianState
 from bpinn_cli.samplers.base import Budget, Draws, Outcome
 from bpinn_cli.samplers.transport import Mixture, TransportMap, Tuning
-from bpinn_cli.solvers.base import TOLERATED_SHIFT
-from bpinn_cli.solvers.network.calibration import Calibration, Fit
-from bpinn_cli.solvers.network.checks import shift_with_finer_model, shift_with_raw_data
+from bpinn_cli.solvers.network.calibration import Calibration
+from bpinn_cli.solvers.network.checks import (
+    check_draws,
+)
 from bpinn_cli.solvers.network.conditional import Conditional
-from bpinn_cli.solvers.network.features import retuned
-from bpinn_cli.solvers.network.reduction import is_averaged, with_projections
-from bpinn_cli.solvers.network.refinement import Refinement
+from bpinn_cli.solvers.network.refinement import Refinement, restarted
 from bpinn_cli.solvers.network.system import System
 
 TUNING_ROUNDS = 8
 EFFICIENT = 0.72
-MOST_RETRIES = 3
+CHECKED_DRAWS = 12
 
 
 class GaussianSampler:
@@ -46,7 +46,7 @@ class GaussianSampler:
         if not state.refinement.is_done:
             refinement = self.refine(state.refinement, random)
             return replace(state, stage=refinement.stage, refinement=refinement)
-        system = System.of(self.posterior, state.pair.fit.model)
+        system = System.of(self.posterior, state.refinement.pair.fit.model)
         if state.modes is None:
             return self._explore(state, system, random)
         if state.proposal is None:
@@ -58,29 +58,12 @@ class GaussianSampler:
     def _effort(self, system: System) -> Effort:
         return Effort(system, self.settings)
 
-    def _retry(self, state: GaussianState, fit: Fit) -> GaussianState:
-        """Refine again, from this fit."""
-        refinement, retries = Refinement(retuned(self.calibration, fit)), state.retries + 1
-        return GaussianState(
-            stage="refining", step=state.step, refinement=refinement, retries=retries
-        )
-
-    def _with_exact_data(self, state: GaussianState) -> GaussianState:
-        """Start again from the same network, with the measurements no longer averaged."""
-        pair, model = state.pair, with_projections(self.posterior, state.pair.fit.model)
-        fit = self.calibration.fit(model, pair.fit.penalty, rounds=2, tune=False, steps=6)
-        refinement = replace(state.refinement, best=replace(pair, fit=replace(fit, shift=0.0)))
-        return GaussianState(stage="refining", step=state.step, refinement=refinement)
-
-    def _may_retry(self, state: GaussianState) -> bool:
-        has_room = state.refinement.learner is None and len(state.pair.finer.model.free) <= 700
-        return self.settings.model == "calibrated" and state.retries < MOST_RETRIES and has_room
-
     def _explore(self, state: GaussianState, system: System, random: Random) -> GaussianState:
-        fit, effort = state.pair.fit, self._effort(system)
-        modes = optima(self.calibration, fit, effort.starts, random)
-        if not any(guide is fit for guide in modes) and self._may_retry(state):
-            return self._retry(state, modes[0])
+        fit, effort = state.refinement.pair.fit, self._effort(system)
+        modes = distinct_modes(self.calibration, fit, effort.starts, random)
+        is_outdone = not any(mode is fit for mode in modes)
+        if is_outdone and (again := restarted(self.calibration, state.refinement, modes[0])):
+            return _sent_back(state, again)
         state = replace(state, stage="approximating", modes=modes)
         return _with_proposal(state, self.posterior.count) if effort.wants_exact_draws() else state
 
@@ -104,7 +87,8 @@ class GaussianSampler:
             path = Path(
                 hidden, standard[None, kept], free[None, kept], probes[None, kept], flags, flags
             )
-            state = self._checked(replace(state, kept=path), system, standard[:12], free[:12])
+            checked = standard[:CHECKED_DRAWS], free[:CHECKED_DRAWS]
+            state = self._checked(replace(state, kept=path), Conditional(system, modes), *checked)
             if state.modes is None:
                 return state
         chains = (budget.chains, count)
@@ -112,23 +96,13 @@ class GaussianSampler:
         return replace(budget.extend(state, block), stage="sampling")
 
     def _checked(
-        self, state: GaussianState, system: System, standard: Tensor, free: Tensor
+        self, state: GaussianState, given: Conditional, standard: Tensor, free: Tensor
     ) -> GaussianState:
         """With the resolution checked at these draws, or sent back to refine if that fails."""
-        assert state.modes is not None
-        pair, shift = state.pair, shift_with_raw_data(system, standard, free)
-        if shift > TOLERATED_SHIFT >= pair.shift and is_averaged(pair.fit.model):
-            return self._with_exact_data(state)
-        # Laplace's own checks cover a tangent space, as its draws stay near the mode.
-        is_local = pair.fit.model.is_learned and not state.proposal
-        if self.settings.model == "calibrated" and not is_local:
-            finer = shift_with_finer_model(
-                self.posterior, pair.fit, pair.finer, state.modes, standard
-            )
-            shift = max(shift, finer)
-        if shift > TOLERATED_SHIFT and self._may_retry(state):
-            return self._retry(state, pair.finer)
-        return replace(state, shift=shift)
+        shift, again = check_draws(
+            self.calibration, state.refinement, given, standard, free, bool(state.proposal)
+        )
+        return _sent_back(state, again) if again else replace(state, shift=shift)
 
     def _run(
         self, state: GaussianState, kernel: Kernel, draws: int, random: Random
@@ -162,7 +136,7 @@ class GaussianSampler:
 
     def _warm_up(self, state: GaussianState, system: System, random: Random) -> GaussianState:
         assert state.modes is not None and state.proposal is not None
-        kernel = Kernel(system, state.modes, state.proposal, 6)
+        kernel = Kernel(system, state.modes, hidden_move(system), state.proposal, 6)
         positions, paths = self._run(
             state, kernel, 36 if self._effort(system).block < 256 else 72, random
         )
@@ -172,26 +146,23 @@ class GaussianSampler:
             return state
         state = replace(state, stage="sampling", moves=_moves_a_cycle(path, step))
         given = kernel.given(positions[0].hidden)
-        standard = path.standard.flatten(0, 1)[spread(path.accepted.numel(), 12)]
+        standard = path.standard.flatten(0, 1)[spread(path.accepted.numel(), CHECKED_DRAWS)]
         free, log_density = given.draw(standard, random.normal(len(standard), system.size))
         solved = log_density.isfinite()
-        return (
-            self._checked(state, given.system, standard[solved], free[solved])
-            if solved.sum() > 1
-            else replace(state, shift=math.inf)
-        )
+        return self._checked(state, given, standard[solved], free[solved])
 
     def _sample(self, state: GaussianState, system: System, random: Random) -> GaussianState:
         assert state.modes is not None and state.proposal is not None
         budget = self._effort(system).budget
         count = budget.block(state, self._effort(system).block)
-        kernel = Kernel(system, state.modes, state.proposal, state.moves)
+        kernel = Kernel(system, state.modes, hidden_move(system), state.proposal, state.moves)
         positions, paths = self._run(state, kernel, count, random)
-        standard, probes, accepted = (
+        standard, probes, accepted, failed = (
             torch.stack([getattr(path, name).flatten(0, 1)[:count] for path in paths])
-            for name in ("standard", "probes", "accepted")
+            for name in ("standard", "probes", "accepted", "failed")
         )
-        block = replace(self._draws(standard, probes), stats={"accepted": accepted})
+        stats = {"accepted": accepted, "failed_solve": failed}
+        block = replace(self._draws(standard, probes), stats=stats)
         # A network's weights are many, so only evenly spread cycles are kept.
         share = count / (count + (state.draws.length if state.draws else 0))
         kept = [Path.join(paths).thinned(math.ceil(KEPT_NETWORKS * share))]
@@ -208,6 +179,10 @@ class GaussianSampler:
 
     def conclude(self, state: GaussianState) -> Outcome:
         return outcome(self.calibration, state)
+
+
+def _sent_back(state: GaussianState, refinement: Refinement) -> GaussianState:
+    return GaussianState(stage="refining", step=state.step, refinement=refinement)
 
 
 def _with_proposal(state: GaussianState, parameters: int) -> GaussianState:

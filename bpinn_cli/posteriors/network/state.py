@@ -7,15 +7,14 @@ from bpinn_cli.posteriors.network.laplace import Laplace
 from bpinn_cli.samplers.base import State
 from bpinn_cli.samplers.transport import Mixture, Tuning
 from bpinn_cli.solvers.network.calibration import Fit
-from bpinn_cli.solvers.network.refinement import Pair, Refinement
+from bpinn_cli.solvers.network.refinement import Refinement
 
 
 @dataclass(frozen=True, kw_only=True)
 class GaussianState(State):
-    """Each stage fills in its part, in this order. `modes` are the optima that matter."""
+    """Each stage fills in its part, in this order."""
 
     refinement: Refinement
-    retries: int = 0
     modes: list[Fit] | None = None
     laplaces: list[Laplace] | None = None
     proposal: Mixture | None = None
@@ -28,11 +27,6 @@ class GaussianState(State):
     kept: Path | None = None
     """The draws whose fields can be evaluated anywhere."""
     shift: float = 0.0
-
-    @property
-    def pair(self) -> Pair:
-        assert self.refinement.best is not None
-        return self.refinement.best
 
     @property
     def laplace_error(self) -> float:

@@ -26,13 +26,13 @@ def can_swap(system: System) -> bool:
 
 
 def swapped(
-    system: System, hidden: Tensor, standard: Tensor, random: Random
-) -> tuple[Tensor, float]:
+    system: System, layers: list[Tensor], standard: Tensor, step: float, random: Random
+) -> tuple[list[Tensor], float]:
     """The hidden weights after a sweep in random order, and the log density that it gained.
 
     The Gram matrix loses precision, so the caller corrects that gain against the exact one.
     """
-    (field,), width = system.model.fields, system.model.width
+    (field,), (hidden,), width = system.model.fields, layers, system.model.width
     offers = random.normal(len(hidden))
     both = replace(
         field,
@@ -65,4 +65,4 @@ def swapped(
             matrix -= pair.T @ (np.array([[d, -b], [-b, a]]) / determinant @ pair)
             gained, taken[old] = gained + gain, True
     chosen = random.tensor(taken).repeat_interleave(len(hidden) // width)
-    return torch.where(chosen, offers, hidden), gained
+    return [torch.where(chosen, offers, hidden)], gained

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from bpinn_cli.numerics.qr import solve
 
+SETTLED = 0.1
+"""The shift, in sd, below which a change to the model is taken not to matter."""
+
 
 @dataclass(frozen=True)
 class Answer:

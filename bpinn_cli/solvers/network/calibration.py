@@ -1,4 +1,4 @@
-"""Fits of the calibrated model, with the physics with_penalty until the answer stops moving."""
+"""Fits of the calibrated model, with the physics' penalty raised until the answer stops moving."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import torch
 
 from bpinn_cli.problem.schema import Observation, Relation
 from bpinn_cli.settings import Settings
-from bpinn_cli.solvers.network.answer import Answer
+from bpinn_cli.solvers.network.answer import SETTLED, Answer
 from bpinn_cli.solvers.network.mode import Linearisation, find_mode, with_noise
 from bpinn_cli.solvers.network.model import GaussianPosterior, Model
 from bpinn_cli.solvers.network.prior_scales import PriorScales, have_like_amplitudes
@@ -18,16 +18,14 @@ from bpinn_cli.solvers.network.terms import Rule, Term, Values, relation_term
 SOFT_PENALTIES = (1e-6, 1e-4, 1e-2, 1.0)
 FIRST_PENALTY = 100.0
 LARGEST_PENALTY = 1e9
-SETTLED = 0.1
-"""The shift, in sd, below which a change to the model is taken not to matter."""
 
 
 @dataclass(frozen=True)
 class Fit:
     """A model at its mode. `penalty` is lambda in units of the measurements' total precision.
 
-    `shift` is how far the answer moved when the penalty was last raised. For
-    the rest, see `Linearisation`.
+    `shift` is how far the answer moved when the penalty was last raised, and `physics_residual` is
+    the physics' weighted sum of squares.
     """
 
     model: Model

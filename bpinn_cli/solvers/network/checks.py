@@ -1,47 +1,78 @@
-"""Resolution checks on the posterior's draws, where the search for a model saw only its mode.
-
-Each returns the sd over draws of the change in log density that a finer calculation makes. That
-bounds, in posterior sd, how far reweighting by it could move any mean.
-"""
+"""Resolution checks on the posterior's draws, where the search for a model saw only its mode."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from bpinn_cli.numerics.memory import batches
 from bpinn_cli.numerics.workers import map_in_threads
-from bpinn_cli.solvers.network.calibration import Fit
+from bpinn_cli.solvers.base import TOLERATED_SHIFT
+from bpinn_cli.solvers.network.calibration import Calibration, Fit
 from bpinn_cli.solvers.network.conditional import Conditional
 from bpinn_cli.solvers.network.model import GaussianPosterior
+from bpinn_cli.solvers.network.reduction import is_averaged, with_projections
+from bpinn_cli.solvers.network.refinement import Pair, Refinement, restarted
 from bpinn_cli.solvers.network.system import System
 from bpinn_cli.solvers.network.terms import Term
+from bpinn_cli.solvers.resolution import reweighting_shift
 
 
-def _sd(changes: Tensor) -> float:
+def check_draws(
+    calibration: Calibration,
+    state: Refinement,
+    conditional: Conditional,
+    standard: Tensor,
+    free: Tensor,
+    are_exact: bool,
+) -> tuple[float, Refinement | None]:
+    """At draws of z and c: how far, in sd, a finer calculation could move the answer.
+
+    Where that is too far and can be helped, the refinement to go on from comes with it.
+    """
+    if len(standard) < 2:
+        return math.inf, None
+    pair, shift = state.pair, _shift_with_raw_data(conditional.system, standard, free)
+    if shift > TOLERATED_SHIFT >= pair.shift and is_averaged(pair.fit.model):
+        return shift, replace(
+            state, best=replace(pair, fit=_with_exact_data(calibration, pair.fit))
+        )
+    needs_finer = are_exact or pair.fit.model.basis.laplace_needs_finer
+    if calibration.settings.model == "calibrated" and needs_finer:
+        finer = _shift_with_finer_model(calibration.posterior, pair, conditional.modes, standard)
+        shift = max(shift, finer)
+    return shift, restarted(calibration, state, pair.finer) if shift > TOLERATED_SHIFT else None
+
+
+def _with_exact_data(calibration: Calibration, fit: Fit) -> Fit:
+    """The same network, with the measurements no longer averaged."""
+    model = with_projections(calibration.posterior, fit.model)
+    return replace(calibration.fit(model, fit.penalty, rounds=2, tune=False, steps=6), shift=0.0)
+
+
+def _shift_where_solved(changes: Tensor) -> float:
     finite = changes[changes.isfinite()]
-    return float(finite.std()) if len(finite) > len(changes) / 2 else math.inf
+    return reweighting_shift(finite) if len(finite) > len(changes) / 2 else math.inf
 
 
-def shift_with_finer_model(
-    posterior: GaussianPosterior, fit: Fit, finer: Fit, modes: list[Fit], standard: Tensor
+def _shift_with_finer_model(
+    posterior: GaussianPosterior, pair: Pair, modes: list[Fit], standard: Tensor
 ) -> float:
-    """At (draws, unknowns) z. The finer model has other features, at fresh points."""
+    """The finer model has other features, at fresh points."""
     if not posterior.count:
         return 0.0
 
-    def log_density(own: Fit) -> Tensor:
-        conditional = Conditional(
-            System.of(posterior, own.model), [own] if own.model.is_learned else modes
-        )
-        return conditional.draw(standard, standard.new_zeros(len(standard), len(own.model.free)))[1]
+    def log_density(fit: Fit) -> Tensor:
+        system = System.of(posterior, fit.model)
+        return Conditional(system, fit.model.basis.modes_for(fit, modes)).at_zero_noise(standard)[1]
 
-    coarse, fine = map_in_threads(log_density, [fit, finer])
-    return _sd(coarse - fine)
+    coarse, fine = map_in_threads(log_density, [pair.fit, pair.finer])
+    return _shift_where_solved(coarse - fine)
 
 
-def shift_with_raw_data(system: System, standard: Tensor, free: Tensor) -> float:
-    """At draws of z and c, against the measurements without compression."""
+def _shift_with_raw_data(system: System, standard: Tensor, free: Tensor) -> float:
+    """Against the measurements without compression."""
     posterior = system.posterior
     numbers, ensembles = posterior.numbers(standard), system.model.ensembles(free)
     total = free.new_zeros(len(free))
@@ -59,4 +90,4 @@ def shift_with_raw_data(system: System, standard: Tensor, free: Tensor) -> float
             parts = map(raw.subset, batches(len(raw.points), system.size))
             exact = torch.stack(map_in_threads(squares, parts)).sum(0)
             total += (exact - squares(packed)) / sigma[:, 0] ** 2 / 2
-    return _sd(total)
+    return _shift_where_solved(total)

@@ -57,11 +57,8 @@ class Conditional:
     def starts(self) -> list[Linearisation]:
         system, starts = self.system, []
         for model in (mode.model for mode in self.modes):
-            if model.is_learned:
-                starts.append(Linearisation(system, model.free, model.standard))
-            else:
-                around = [model.values(term.points, term.operator.jets) for term in system.terms]
-                starts.append(Linearisation(system, 0 * system.model.free, model.standard, around))
+            free, around = system.model.basis.guess(system, model)
+            starts.append(Linearisation(system, free, model.standard, around))
         return starts
 
     def draw(self, standard: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -83,6 +80,10 @@ class Conditional:
 
         # With no unknown number, one factorisation of a linear problem serves every draw.
         return self._in_batches(some, len(noise), is_shared=is_linear and not standard.shape[1])
+
+    def at_zero_noise(self, standard: Tensor) -> tuple[Tensor, Tensor]:
+        """The same for the draw at c's centre, which makes the density a smooth function of z."""
+        return self.draw(standard, standard.new_zeros(len(standard), self.system.size))
 
     def _in_batches(
         self, some: Callable[[slice], tuple[Tensor, Tensor]], count: int, is_shared: bool = False

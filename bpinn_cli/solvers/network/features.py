@@ -7,6 +7,7 @@ from bpinn_cli.numerics.network import Network
 from bpinn_cli.numerics.polynomials import degree_for
 from bpinn_cli.numerics.random import Random
 from bpinn_cli.problem.schema import Problem
+from bpinn_cli.solvers.network.basis import RandomFeatures
 from bpinn_cli.solvers.network.calibration import FIRST_PENALTY, Calibration, Fit
 from bpinn_cli.solvers.network.fields import Form
 from bpinn_cli.solvers.network.model import Model
@@ -35,7 +36,7 @@ def with_random_features(
     form: Form, input_scale: tuple[float, ...], amplitude: float, random: Random
 ) -> FieldModel:
     weights = random.normal(form.network.count)
-    return FieldModel(form, input_scale, amplitude, weights, form.network.depth).anchor
+    return FieldModel(form, input_scale, amplitude, weights, RandomFeatures()).anchor
 
 
 def point_count(problem: Problem, dimension: int, inside: int) -> int:

@@ -11,6 +11,7 @@ import torch
 from bpinn_cli.noise.level import noise_moments
 from bpinn_cli.numerics.network import Network
 from bpinn_cli.numerics.random import Random
+from bpinn_cli.solvers.network.basis import LearnedFeatures
 from bpinn_cli.solvers.network.calibration import Calibration, Fit
 from bpinn_cli.solvers.network.collocation import adaptive_rule
 from bpinn_cli.solvers.network.features import point_count, scaled_form, starting_point
@@ -60,7 +61,7 @@ def new_learner(calibration: Calibration, random: Random) -> Learner:
         inputs = len(problem.space.arguments[name])
         form = scaled_form(problem, name, Network((inputs, *[1] * DEPTH, 1)), sizes[name])
         blank = 0 * random.normal(form.network.count)
-        fields.append(FieldModel(form, (2 * GAIN,) * inputs, GAIN, blank, 0, GAIN))
+        fields.append(FieldModel(form, (2 * GAIN,) * inputs, GAIN, blank, LearnedFeatures(), GAIN))
     model = replace(starting_point(calibration, random), fields=tuple(fields))
     return Learner(with_cells(calibration.posterior, model))
 
@@ -129,6 +130,6 @@ def learn(calibration: Calibration, learner: Learner, random: Random) -> tuple[L
         tangent = replace(model, fields=tuple(f.tangent(TANGENT_GAIN) for f in model.fields))
         weight = calibration.settings.physics.weight
         penalty = stage.penalty if weight == "auto" else weight / calibration.precision(model)
-        fit = replace(calibration.fit(tangent, penalty, rounds=3, steps=6), shift=0.0)
+        fit = replace(calibration.fit(tangent, penalty, rounds=3, tune=False, steps=6), shift=0.0)
         model = replace(model, standard=fit.model.standard)
     return Learner(model, learner.stage + 1, damping), fit

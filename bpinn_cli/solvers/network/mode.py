@@ -38,7 +38,12 @@ class Regression:
 
 
 class Linearisation:
-    """The Gaussian in (c, parameters) that one linearisation gives, with sigma held fixed."""
+    """The Gaussian in (c, parameters) that one linearisation gives, with sigma held fixed.
+
+    For a step d from the point, -log density is |factor d + pull|^2 / 2 plus a constant. `factor`
+    is the (M + parameters) square QR factor of the Jacobian of all the rows, the priors' included.
+    `energy` is half their sum of squares at the point, and `decrement` what `step` takes off it.
+    """
 
     def __init__(
         self, system: System, free: Tensor, standard: Tensor, around: Sequence[Values] = ()
@@ -80,7 +85,7 @@ class Linearisation:
 
     @cached_property
     def effective_dof(self) -> list[float]:
-        """How many of each observation's degrees of freedom the fit uses up."""
+        """Each observation's effective degrees of freedom: the trace of its hat matrix."""
         return [float((self.root.T @ rows[:-1]).square().sum()) for rows in self._observed_rows]
 
     @cached_property
@@ -101,6 +106,8 @@ class Linearisation:
     @cached_property
     def amplitudes(self) -> list[float]:
         """For each field, MacKay's update of the output layer's prior sd.
+
+            sd^2 = (|weights|^2 + 1) / (number of well-determined weights + 1)
 
         Only directions that the data fix, and the physics does not, count as evidence. So where
         the physics fixes the field, the prior grows until the whole field costs about one nat.

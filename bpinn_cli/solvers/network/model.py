@@ -21,6 +21,7 @@ from bpinn_cli.numerics.compression import Compression
 from bpinn_cli.problem.language.calculus import Jet, is_affine, jets_in
 from bpinn_cli.problem.schema import Problem
 from bpinn_cli.solvers.base import probe_points
+from bpinn_cli.solvers.network.basis import Basis
 from bpinn_cli.solvers.network.fields import Ensemble
 from bpinn_cli.solvers.network.terms import Rule, Term, compressed_term, observation_term
 from bpinn_cli.solvers.network.weight_prior import FieldModel
@@ -60,8 +61,9 @@ class Model:
         return max(field.form.network.sizes[-2] for field in self.fields)
 
     @property
-    def is_learned(self) -> bool:
-        return self.fields[0].is_learned
+    def basis(self) -> Basis:
+        """The kind that every field has."""
+        return self.fields[0].basis
 
     def at(self, free: Tensor, standard: Tensor) -> Model:
         parts = zip(self.fields, self.blocks, strict=True)

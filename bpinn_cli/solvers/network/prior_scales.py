@@ -35,7 +35,7 @@ class PriorScales:
 
     def amplified(self, point: Linearisation, model: Model) -> tuple[FieldModel, ...]:
         """The model's fields, under the output scales that this linearisation favours."""
-        if self.fixed.output_scale or model.is_learned:
+        if self.fixed.output_scale:
             return model.fields
         amplitudes = (min(a, LARGEST_AMPLITUDE) if a > 0 else 1.0 for a in point.amplitudes)
         return tuple(f.with_amplitude(a) for f, a in zip(model.fields, amplitudes, strict=True))

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from bpinn_cli.numerics.random import Random
 from bpinn_cli.solvers.base import TOLERATED_SHIFT
 from bpinn_cli.solvers.network import learning
-from bpinn_cli.solvers.network.calibration import SETTLED, Calibration, Fit
+from bpinn_cli.solvers.network.answer import SETTLED
+from bpinn_cli.solvers.network.calibration import Calibration, Fit
 from bpinn_cli.solvers.network.features import (
     falls_short,
     first_fit,
@@ -20,6 +21,9 @@ MOST_FEATURES = 1400
 FEW_FEATURES = 100
 """Both over all fields."""
 LEANER = 0.7
+MOST_RESTARTS = 3
+ROOM_TO_RESTART = 700
+"""The most features from which a restart can still double them."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,8 @@ class Pair:
 
     @property
     def is_settled(self) -> bool:
-        """Inside the tolerance. Random features are cheap, so their numbers must be well inside."""
         numbers = self.fit.answer.shift(self.finer.answer, on_fields=0)
-        is_learned = self.fit.model.is_learned
-        return self.shift < TOLERATED_SHIFT and (is_learned or numbers < SETTLED)
+        return self.shift < TOLERATED_SHIFT and numbers < self.fit.model.basis.tolerance
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,14 @@ class Refinement:
     best: Pair | None = None
     progress: float = 1.0
     """By what factor the last doubling eased the physics' mean square."""
+    restarts: int = 0
+    """How often the posterior's modes or draws have sent the refinement back."""
     is_done: bool = False
+
+    @property
+    def pair(self) -> Pair:
+        assert self.best is not None
+        return self.best
 
     @property
     def can_learn(self) -> bool:
@@ -89,6 +98,14 @@ def refine(calibration: Calibration, state: Refinement, random: Random) -> Refin
     return _widen(calibration, state, fit, random)
 
 
+def restarted(calibration: Calibration, state: Refinement, fit: Fit) -> Refinement | None:
+    """The refinement begun again from this fit, unless no finer model is within reach."""
+    has_room = state.learner is None and len(state.pair.finer.model.free) <= ROOM_TO_RESTART
+    if calibration.settings.model == "calibrated" and state.restarts < MOST_RESTARTS and has_room:
+        return Refinement(retuned(calibration, fit), restarts=state.restarts + 1)
+    return None
+
+
 def _learn(calibration: Calibration, state: Refinement, random: Random) -> Refinement:
     learner, learned = learn(calibration, state.learner or new_learner(calibration, random), random)
     before, state = state.learned_fit, replace(state, learner=learner, learned_fit=learned)
@@ -102,7 +119,7 @@ def _widen(calibration: Calibration, state: Refinement, fit: Fit, random: Random
     wider = wider_fit(calibration, fit, random)
     if fit.model.normalisation == "full" and _conditions_fix_parameters(fit, wider):
         model = replace(fit.model, normalisation="determinant")
-        return Refinement(retuned(calibration, replace(fit, model=model)))
+        return Refinement(retuned(calibration, replace(fit, model=model)), restarts=state.restarts)
     state = replace(state, progress=fit.unsolved / max(wider.unsolved, 1e-300))
     if 4 * len(wider.model.free) <= MOST_FEATURES and calibration.explains_little(wider):
         # Two models that both miss a fine-scale signal would agree.

@@ -84,6 +84,13 @@ class System:
         model = replace(self.model, fields=tuple(fields))
         return System(self.posterior, model, self.physics, self.data)
 
+    def with_hidden(self, hidden: Sequence[Tensor]) -> System:
+        """With each field's hidden weights replaced. If there are none, its jets are kept."""
+        if not any(map(len, hidden)):
+            return self
+        fields = zip(self.model.fields, hidden, strict=True)
+        return self.with_fields(field.with_hidden(own) for field, own in fields)
+
     def values(self, free: Tensor) -> list[dict[str, Tensor]]:
         return [jets.values(free) for jets in self.jets]
 

@@ -7,6 +7,7 @@ from functools import cache, cached_property
 import torch
 from torch import Tensor
 
+from bpinn_cli.solvers.network.basis import Basis
 from bpinn_cli.solvers.network.fields import Ensemble, Form
 
 OVERSAMPLING = 2.8
@@ -36,15 +37,15 @@ def _spectrum(inputs: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
 class FieldModel:
     """One field's network, its prior, and a value of its weights in units of their prior sd.
 
-    The weights from layer `first` on are *free*: they are fitted, and integrated out. That is the
-    output layer of a network with random features, and every layer of one with learned features.
+    The basis says which weights are *free*: they are fitted, and integrated out. Any others are
+    *hidden*.
     """
 
     form: Form
     input_scale: tuple[float, ...]
     amplitude: float
     whitened: Tensor
-    first: int
+    basis: Basis
     gain: float = 1.0
     change: Tensor | None = None
     """A learned network's step along its tangent space, away from `whitened`."""
@@ -77,6 +78,11 @@ class FieldModel:
         return self._prior[0] + self.sd * self.whitened
 
     @property
+    def first(self) -> int:
+        """The first layer of free weights."""
+        return self.basis.first_free(self.form.network)
+
+    @property
     def start(self) -> int:
         """Where the free weights begin."""
         return self.form.network.offsets[self.first]
@@ -89,16 +95,15 @@ class FieldModel:
     def hidden(self) -> Tensor:
         return self.whitened[: self.start]
 
-    @property
-    def is_learned(self) -> bool:
-        return self.first == 0
-
     def with_free(self, free: Tensor) -> FieldModel:
         if self.change is not None:
             return replace(self, change=free - self.whitened)
         return replace(self, whitened=torch.cat([self.hidden, free]))
 
     def with_hidden(self, hidden: Tensor) -> FieldModel:
+        """New hidden weights clear the free ones, which were fitted to the old."""
+        if not len(hidden):
+            return self
         return replace(self, whitened=torch.cat([hidden, torch.zeros_like(self.free)]))
 
     def with_amplitude(self, amplitude: float) -> FieldModel:
@@ -120,7 +125,7 @@ class FieldModel:
     @property
     def anchor(self) -> FieldModel:
         """Where the field is expanded in its free weights. An output layer is linear from zero."""
-        return replace(self, change=None) if self.is_learned else self.with_hidden(self.hidden)
+        return replace(self, change=None).with_hidden(self.hidden)
 
     def ensemble(self, free: Tensor) -> Ensemble:
         """The draws that have these (draws, free) weights."""
