@@ -12,6 +12,7 @@ from bpinn_cli.analysis.prediction import Predictor
 from bpinn_cli.analysis.references import exact_posterior
 from bpinn_cli.errors import InputError
 from bpinn_cli.numerics.network import Network
+from bpinn_cli.numerics.workers import load_linear_algebra
 from bpinn_cli.papers.common.scope import check_paper_problem
 from bpinn_cli.papers.common.spike_slab import SpikeSlab
 from bpinn_cli.papers.paper1.gaussian_weights import refine_published
@@ -35,6 +36,7 @@ def build_sampler(problem: Problem, settings: Settings) -> Sampler[Any]:
     device = torch.device(settings.device)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device={settings.device}: torch finds no such GPU. Use device=cpu.")
+    load_linear_algebra(settings.device)
     if settings.prior.name == "adaptive_sparse":
         return AdaptiveSampler(problem, settings)
     if settings.model == "calibrated":

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bpinn_cli.analysis.omissions import dispensable
 from bpinn_cli.inference import Inference
 from bpinn_cli.numerics.workers import cores
 from bpinn_cli.problem.reader import ProblemFile
@@ -66,6 +67,7 @@ def run(job: Job, progress: Callable[[str], None] = lambda stage: None) -> Resul
             write_draws(folder, assessment, outcome.draws)
             summary = {"problem": job.name, **assessment.summary, "resumed_from_step": start.step}
             summary = without_nan(summary)
-            write_report(Result(job.out, summary))
+            with dispensable("the report", summary["omitted"], writes=True):
+                write_report(Result(job.out, summary))
             write_summary(folder, summary | {"seconds": time.time() - job.started}, settings)
     return Result.load(job.out)

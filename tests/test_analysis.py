@@ -1,5 +1,6 @@
 import math
 
+import mpmath
 import pytest
 import torch
 from scipy import stats
@@ -98,3 +99,19 @@ def test_structure_is_found_in_patterns_and_not_in_noise():
     assert sum(p < 0.05 for p in smallest) < 0.15 * 150 + 4 * (0.15 * 150) ** 0.5
     assert min(structure(points, random.normal(400) + 0.8 * (5 * points[:, 0]).sin())) < 1e-6
     assert min(structure(points, random.normal(400) + 2 * (30 * points[:, 0]).sin())) < 1e-6
+
+
+@pytest.mark.parametrize("sizes", [(100, 1e-8, 2), (1e-8, 1e6, 1e-12), (1, 2, 3)])
+def test_w2_is_right_when_parameters_differ_greatly_in_scale(sizes):
+    scale, random = doubles(*sizes), Random(0)
+    law = Law.normal("", scale, scale * scale[:, None] * (0.9 + 0.1 * torch.eye(3).double()))
+    draws = law.nodes[random.integers(len(law.nodes), 500)] * doubles(1, 1.5, 0.5)
+    with mpmath.workdps(120):
+        one, other = (mpmath.matrix(c.tolist()) for c in (draws.T.cov(), law.covariance))
+        factor = mpmath.cholesky(one, tol=0)
+        cross = sum(map(mpmath.sqrt, mpmath.eigsy(factor.T * other * factor, eigvals_only=True)))
+        bures = float(sum(one[i, i] + other[i, i] for i in range(3)) - 2 * cross)
+    expected = bures + float((draws.mean(0) - law.mean).square().sum())
+    found = distances(draws, law)
+    assert found["w2_squared"] == pytest.approx(expected, rel=1e-9)
+    assert all(map(math.isfinite, [*found.values(), *distances(draws[:2], law).values()]))

@@ -41,7 +41,7 @@ PATHS = {
 def short_runs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     # The simulation holds only in the thread that starts it.
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr(compression, "QR_WORK", 0)
     monkeypatch.setattr(adaptive, "CELLS_ON_A_LINE", 64)
     monkeypatch.setattr(ridge_search, "GENERATIONS", 3)
@@ -65,6 +65,14 @@ def test_a_gpu_gives_the_cpus_draws(path, monkeypatch, tmp_path):
         assert isinstance(load_tree(tmp_path / "state.npz", "cuda").draws.standard, OnGpu)
     assert isinstance(states[-1].draws.standard, OnGpu)
     torch.testing.assert_close(outcome.draws.probes, expected.draws.probes)
+
+
+def test_linear_algebra_is_first_called_on_the_gpu_before_any_thread_has_work(monkeypatch):
+    devices = []
+    monkeypatch.setattr(torch.linalg, "inv", lambda matrix: devices.append(matrix.device.type))
+    with SimulatedGpu():
+        assert inference(built_in("heat"), device="cuda", n=20).sampler
+    assert devices[:1] == ["cuda"]
 
 
 def test_the_simulation_refuses_what_a_gpu_would():

@@ -4,6 +4,7 @@ import io
 import json
 import math
 import shutil
+import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -14,7 +15,11 @@ import yaml
 from cli_support import bpinn, rows, snapshot, summary
 
 from bpinn_cli import inference
+from bpinn_cli.analysis import metrics
+from bpinn_cli.analysis.omissions import OmissionWarning
+from bpinn_cli.api import Result
 from bpinn_cli.numerics.network import Network
+from bpinn_cli.results import draw_plots, report
 from bpinn_cli.results.rates import Curve
 from bpinn_cli.results.tables import Precise, Table, as_csv, numbers_as_csv, shown
 from bpinn_cli.samplers.base import Draws, Outcome, Random, State
@@ -113,6 +118,61 @@ def test_a_disc_without_parameters_exits_0_when_ok_and_is_rebuilt_without_its_da
     shutil.rmtree("run/tables")
     assert bpinn("report", "run").status == 0
     assert {path: content for path, (content, _) in snapshot(Path("run")).items()} == written
+
+
+LINE = {
+    "domain": {"x": [0, 1]},
+    "fields": {"u": ["x"]},
+    "parameters": {"a": "normal(0, 1)", "b": "normal(0, 1)"},
+    "equations": ["u = a + b*x"],
+    "observations": [{"file": "data.csv", "column": "u", "sigma": 1000}],
+    "truth": {"a": 0, "b": 0, "u": "a + b*x"},
+}
+
+
+def test_odd_names_and_a_prior_as_narrow_as_rounding_are_written_and_drawn():
+    parameters = {"probe_x": "normal(60, 1e-14)", "probe_points": "normal(0, 1e-300)"}
+    observed = [
+        {"column": name, "of": "u", "sigma": 1000, "simulate": {"n": 3 + len(name)}}
+        for name in ("u", "u_row", "u_row_x")
+    ]
+    changes = {"parameters": parameters, "equations": ["u = probe_x"], "observations": observed}
+    solve(LINE | changes | {"truth": {"u": "x"}})
+    assert {"marginals", "pairs", "traces", "residuals"} <= figures()
+    tree = Result.load("run").inference_data
+    assert [len(values) for values in tree["observed_data"].data_vars.values()] == [4, 8, 10]
+    assert tree["constant_data/probe_points"].sel(coordinate="x").shape == (PROBES,)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"), [(metrics, "distances"), (draw_plots, "pairs"), (report, "write_page")]
+)
+def test_a_fault_in_a_metric_or_a_figure_costs_nothing_else(module, name, monkeypatch):
+    monkeypatch.setattr(module, name, lambda *_: 1 / 0)
+    with pytest.warns(OmissionWarning, match="could not be made: ZeroDivisionError"):
+        assert solve(LINE).status == 0
+    result = Result.load("run")
+    assert result.inference_data["posterior/a"].size == 1200
+    assert {"rmse", "l2_error"} <= result.summary["metrics"].keys()
+    assert ("w2" in result.summary["metrics"]) == (name != "distances")
+    if name == "write_page":
+        assert "the report could not be made" in result.summary["omitted"][0]
+    else:
+        assert "ZeroDivisionError" in Page(Path("run/report.html")).text and "traces" in figures()
+
+
+def test_latex_tables_need_no_package_whatever_the_names():
+    names = ["θ", "λ_Ω", "µg/m²", "é", HOSTILE, *map(chr, range(0x20, 0x400))]
+    text = Table("t", "", [{"name": name} for name in names]).latex()
+    assert text.isascii()
+    assert text.splitlines()[4:8] == [
+        *(r"$\theta$ \\", r"$\lambda$\_$\Omega$ \\", r"$\mu$g/m$^2$ \\", r"\'{e} \\")
+    ]
+    if not shutil.which("pdflatex"):
+        pytest.skip("compiling the table needs pdflatex")
+    Path("t.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{text}\end{{document}}")
+    done = subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], capture_output=True, input=b"")
+    assert done.returncode == 0, done.stdout[-500:]
 
 
 def test_users_text_stays_text():

@@ -88,3 +88,8 @@ def test_an_impossible_experiment_is_explained(tmp_path, entry, experiment, mess
     (tmp_path / "data.csv").write_text("x,y,u\n0,0,1\n")
     with pytest.raises(InputError, match=message):
         observe(f"column: u, {entry}", folder=tmp_path, **experiment)
+
+
+def test_every_bit_of_a_seed_counts():
+    entry, seeds = "column: u, sigma: 1, simulate: {n: 1}", (0, 1, 2**32, 2**32 + 1, 2**62)
+    assert len({float(observe(entry, seed=seed)[0].data.values) for seed in seeds}) == len(seeds)

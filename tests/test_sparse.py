@@ -163,13 +163,11 @@ def test_minibatch_gradients_are_unbiased():
     assert (error.abs() < 4.5 * draws.std(0) / len(draws) ** 0.5).all()
 
 
-def test_equal_seeds_give_equal_draws_on_any_number_of_cores():
+def test_equal_seeds_give_equal_draws_on_any_number_of_cores(monkeypatch):
     def draws(seed, threads):
-        before = torch.get_num_threads()
-        torch.set_num_threads(threads)
+        monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
         settings = SMALL | {"network": {"depth": 1, "width": 2}, "sampler": {"searches": 1}}
         outcome, _ = inference(built_in("heat"), **settings, draws=20, seed=seed, data_seed=0).run()
-        torch.set_num_threads(before)
         return outcome.draws.standard
 
     first = draws(1, 1)

@@ -3,6 +3,7 @@
 import datetime
 import math
 import re
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -201,3 +202,21 @@ def test_points_follow_the_domain_s_order(save):
     assert check_points(pd.DataFrame({"x": [0.5], "t": [3]}), DOMAIN).tolist() == [[3, 0.5]]
     with pytest.raises(InputError, match="must be numbers"):
         check_points(pd.DataFrame({"x": ["left"], "t": [3]}), DOMAIN)
+
+
+def test_a_formula_without_a_stored_value_is_refused_where_it_is_needed(tmp_path):
+    for rows, line in (([["=1", "=1", "=1"]], 2), ([ROWS[1], [], [1, None, "=A2*2"]], 4)):
+        with pytest.raises(InputError, match=f"line {line}, .* a formula with no stored value"):
+            numbers(workbook(tmp_path, data=[ROWS[0], *rows]))
+    path = workbook(tmp_path, data=[[*row, "=1+1"] for row in ROWS])
+    assert numbers(path) == COLUMNS
+
+
+def test_a_formulas_stored_value_is_read_even_when_it_is_empty(tmp_path):
+    path = workbook(tmp_path, data=[ROWS[0], [0, "=1+1", '=""']])
+    with ZipFile(path) as old, ZipFile(tmp_path / "saved.xlsx", "w") as new:
+        for name in old.namelist():
+            content = re.sub(rb"1\+1</f><v ?(/|></v)>", b"1+1</f><v>2</v>", old.read(name))
+            new.writestr(name, content.replace(b'<c r="C2">', b'<c r="C2" t="str">'))
+    read = numbers(tmp_path / "saved.xlsx")
+    assert read["x"] == [2] and math.isnan(read["T"][0])

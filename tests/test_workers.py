@@ -7,8 +7,11 @@ import sys
 import textwrap
 import time
 
+import joblib
 import psutil
 import pytest
+
+from bpinn_cli.numerics.workers import available_cores
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
@@ -25,7 +28,7 @@ def run_alone(script):
     """In a process of its own, since pytest's has threads. A fork beside a thread would warn."""
     ending = "\nassert not multiprocessing.active_children()"
     command = [sys.executable, "-W", "always", "-c", PRELUDE + textwrap.dedent(script) + ending]
-    two_cores = os.environ | {"OMP_NUM_THREADS": "2"}
+    two_cores = os.environ | {"OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "1"}
     result = subprocess.run(command, env=two_cores, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
 
@@ -33,6 +36,7 @@ def run_alone(script):
 def test_results_come_in_order_from_forks_unless_another_thread_is_alive():
     run_alone("""
         import torch
+        from pathlib import Path
         from bpinn_cli.numerics.workers import cores, map_in_processes, map_in_threads
 
         def job(item):
@@ -47,6 +51,10 @@ def test_results_come_in_order_from_forks_unless_another_thread_is_alive():
 
         with cores():
             assert processes_used() == 2
+            # The name that autograd gives its threads where it sees a GPU.
+            Path("/proc/self/comm").write_text("pt_autograd_0")
+            assert processes_used() == 1
+            Path("/proc/self/comm").write_text("python")
             threading.Thread(target=threading.Event().wait, daemon=True).start()
             assert processes_used() == 1
     """)
@@ -74,6 +82,31 @@ def test_an_error_is_raised_once_in_the_caller():
         with pytest.raises(ZeroDivisionError):
             shared_out(lambda index: 1 / (index - 2), 4, 3)
     """)
+
+
+def test_an_error_that_only_a_fork_meets_is_not_hidden():
+    run_alone("""
+        import pytest
+        parent, seen = os.getpid(), []
+
+        def job(index):
+            if not seen:
+                seen.append(together())
+            return index / (os.getpid() == parent)
+
+        with pytest.warns(RuntimeWarning, match="failed in a fork.*ZeroDivisionError"):
+            assert shared_out(job, 3, 2) == [0, 1, 2]
+    """)
+
+
+@pytest.mark.parametrize(
+    ("threads", "slurm", "expected"), [("9", "2", 9), ("3,1", "", 3), ("", "2", 2), ("", "64", 5)]
+)
+def test_the_cores_are_those_that_the_job_was_given(threads, slurm, expected, monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 5)
+    monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", slurm)
+    assert available_cores() == expected
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

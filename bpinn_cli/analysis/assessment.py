@@ -11,6 +11,7 @@ from bpinn_cli.analysis.diagnostics import convergence_doubts, diagnose, verdict
 from bpinn_cli.analysis.distances import Law
 from bpinn_cli.analysis.metrics import field_metrics, parameter_metrics, probe_metrics
 from bpinn_cli.analysis.misfit import misfit_doubts
+from bpinn_cli.analysis.omissions import dispensable
 from bpinn_cli.analysis.prediction import STATISTICS, Predictor, summarise
 from bpinn_cli.analysis.residuals import standardised_residuals
 from bpinn_cli.problem.schema import Problem, Truth
@@ -63,16 +64,24 @@ def assess(
         doubts += misfit_doubts(problem, residuals)
     status, reasons = verdict(doubts)
 
+    metrics: dict[str, float] = {}
+    omitted: list[str] = []
+    reference_name = None
     if problem.parameters:
-        reference = yardsticks.reference(draws.standard.mean((0, 1))[: len(problem.parameters)])
         own = {name: values[name] for name in problem.parameters}
-        metrics = parameter_metrics(own, truth, reference)
-        reference_name = reference.name if reference else None
+        metrics = parameter_metrics(own, truth, None)
+        with dispensable("the distances to the reference", omitted):
+            reference = yardsticks.reference(draws.standard.mean((0, 1))[: len(own)])
+            metrics = parameter_metrics(own, truth, reference)
+            reference_name = reference.name if reference else None
     else:
-        metrics = probe_metrics(problem, truth, draws.probes)
-        reference_name = "truth" if metrics else None
-    metrics |= field_metrics(predictor, truth)
-    metrics |= yardsticks.losses(predictor)
+        with dispensable("the metrics at the probes", omitted):
+            metrics = probe_metrics(problem, truth, draws.probes)
+            reference_name = "truth" if metrics else None
+    with dispensable("the fields' metrics", omitted):
+        metrics |= field_metrics(predictor, truth)
+    with dispensable("the losses", omitted):
+        metrics |= yardsticks.losses(predictor)
     metrics["chi2"] = float(torch.cat(list(residuals.values())).square().mean())
 
     summary = {
@@ -82,6 +91,7 @@ def assess(
         "parameters": parameters,
         "metrics": metrics,
         "reference": reference_name,
+        "omitted": omitted,
         "sampler": settings.sampler.name,
         "diagnostics": {name: vars(result) for name, result in diagnostics.items()},
         "data": {

@@ -52,14 +52,31 @@ def distances(draws: Tensor, reference: Law) -> dict[str, float]:
     if draws.shape[1] == 1:
         squared = ot.emd2_1d(draws.numpy(), reference.nodes.numpy(), b=reference.weights.numpy())
     else:
-        moments = (mean, reference.mean, covariance, reference.covariance)
-        squared = ot.gaussian.bures_wasserstein_distance(*(m.numpy() for m in moments)) ** 2
+        squared = (mean - reference.mean).square().sum() + _bures_squared(
+            (draws - mean) / math.sqrt(len(draws) - 1),
+            (reference.nodes - reference.mean) * reference.weights[:, None].sqrt(),
+        )
     metrics = {"w2": math.sqrt(squared), "w2_squared": float(squared)}
     cholesky, failed = torch.linalg.cholesky_ex(covariance)
     if failed:
         return metrics | {"tvd": 1.0, "tvd_lower": 1.0, "tvd_upper": 1.0}
     fitted = MultivariateNormal(mean, scale_tril=cholesky)
     return metrics | total_variation(fitted, reference)
+
+
+def _bures_squared(*deviations: Tensor) -> Tensor:
+    """The squared Bures distance between the covariances X'X of two (rows, p) arrays X.
+
+    For square factors A'A and B'B it is the least |A - QB|^2 over orthogonal Q, which is a
+    Procrustes problem. The usual formula takes roots of covariances and subtracts their traces,
+    so it loses a parameter that is far smaller than another, and can even come out negative.
+    """
+    size = deviations[0].shape[1]
+    # The zeros keep a factor square when the rows are fewer than the parameters.
+    one, other = (torch.linalg.qr(torch.cat([x, x.new_zeros(size, size)])).R for x in deviations)
+    left, _, right = torch.linalg.svd(one @ other.T)
+    squared: Tensor = (one - left @ right @ other).square().sum()
+    return squared
 
 
 def total_variation(fitted: MultivariateNormal, reference: Law) -> dict[str, float]:

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
@@ -14,6 +15,7 @@ def shared_out[Output](job: Callable[[int], Output], count: int, workers: int) -
     """Each worker takes the next job until none is left.
 
     What a fork fails to return is done again here, so errors are raised with their own traceback.
+    An error that arises only in a fork gives a warning.
     """
     context = multiprocessing.get_context("fork")
     taken = context.Value("i", 0)
@@ -39,20 +41,32 @@ def shared_out[Output](job: Callable[[int], Output], count: int, workers: int) -
             stack.callback(fork.kill)
             writer.close()
             readers.append(reader)
-        results = work()
+        results, failures = work(), []
         for reader in readers:
             with suppress(EOFError, OSError):
-                results |= pickle.loads(reader.recv_bytes())
-    return [results[index] if index in results else job(index) for index in range(count)]
+                match pickle.loads(reader.recv_bytes()):
+                    case str(failure):
+                        failures.append(failure)
+                    case done:
+                        results |= done
+    outputs = [results[index] if index in results else job(index) for index in range(count)]
+    if failures:
+        message = f"work that failed in a fork was done again on one core: {failures[0]}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return outputs
 
 
 def _serve(work: Callable[[], object], writer: Connection) -> None:
     # Interrupts and a scheduler's warnings are for the parent to act on.
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     Thread(target=_end_with_parent, daemon=True).start()
-    with suppress(Exception):
+    try:
         # `send` would move every tensor into shared memory, with an open file for each.
-        writer.send_bytes(pickle.dumps(work()))
+        answer = pickle.dumps(work())
+    except Exception as error:
+        answer = pickle.dumps(repr(error))
+    with suppress(OSError):
+        writer.send_bytes(answer)
 
 
 def _end_with_parent() -> None:

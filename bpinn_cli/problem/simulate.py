@@ -8,6 +8,7 @@ from sympy import Expr
 from torch import Tensor
 
 from bpinn_cli.errors import InputError
+from bpinn_cli.numerics.seeds import torch_generator
 from bpinn_cli.problem.geometry.domain import Region
 from bpinn_cli.problem.language.calculus import jets_in
 from bpinn_cli.problem.language.formula import evaluate
@@ -64,7 +65,7 @@ def simulate(problem: Problem, truth: Truth, experiment: Experiment) -> Problem:
                     f"'{key}' is for simulated data, and this problem reads all its data from "
                     "files. A known noise level goes in the problem file, as 'sigma'."
                 )
-    generator = torch.Generator().manual_seed(experiment.seed)
+    generator = torch_generator(experiment.seed)
     observations = tuple(
         _simulate(observation, observation.source, problem, truth, experiment, generator)
         if isinstance(observation.source, Design)

@@ -12,12 +12,14 @@ MOST_PAIRED = 12
 MOST_DOTS = 600
 LONGEST_TRACE = 300
 MOST_CHAINS = 8
+NARROWEST = 1e-11
+"""A range, as a share of its ends, that still has enough floats in it for bins and ticks."""
 
 
 def _window(draws: np.ndarray, truth: float | None) -> tuple[float, float]:
     """A range that holds nearly all of the draws, and the truth."""
     ends = [*np.quantile(draws, [0.001, 0.999]), *([] if truth is None else [truth])]
-    margin = 0.08 * np.ptp(ends) or 1e-6 * abs(ends[0]) or 1.0
+    margin = max(0.08 * np.ptp(ends), NARROWEST * np.abs(ends).max()) or 1.0
     return min(ends) - margin, max(ends) + margin
 
 

@@ -39,9 +39,12 @@ def variable_name(name: str) -> str:
     return re.sub(r"/|^\.$", "_", printable(name))
 
 
-def _row_dimension(variable: str) -> str:
+def _row_dimension(variable: str, variables: Sequence[str]) -> str:
     """It begins the names of the points' coordinates, which netCDF lists between spaces."""
-    return f"{variable.replace(' ', '%20')}_row"
+    name = f"{variable.replace(' ', '%20')}_row"
+    while any(other.startswith(name) for other in variables):
+        name += "_"
+    return name
 
 
 def _prior_attributes(prior: Prior) -> dict[str, Any]:
@@ -57,7 +60,7 @@ def inference_data(assessment: Assessment, draws: Draws) -> xarray.DataTree:
     problem = assessment.predictor.problem
     coordinates, (chains, length) = problem.domain.coordinates, draws.standard.shape[:2]
     index = {"chain": np.arange(chains), "draw": np.arange(length)}
-    probes = probe_points(problem.domain).T.numpy()
+    probes = probe_points(problem.domain).numpy()
     posterior = xarray.Dataset(
         {
             variable_name(name): (SAMPLE, assessment.values[name].numpy(), _prior_attributes(prior))
@@ -66,8 +69,12 @@ def inference_data(assessment: Assessment, draws: Draws) -> xarray.DataTree:
         | {
             f"{f}_probe": ((*SAMPLE, "probe"), values.numpy()) for f, values in draws.probes.items()
         },
-        index
-        | {f"probe_{name}": ("probe", x) for name, x in zip(coordinates, probes, strict=True)},
+        index | {"probe": np.arange(len(probes))},
+    )
+    # As coordinates of the posterior, these would stop ArviZ from summarising it.
+    places = xarray.Dataset(
+        {"probe_points": (("probe", "coordinate"), probes)},
+        {"probe": posterior["probe"], "coordinate": list(coordinates)},
     )
     stats = xarray.Dataset(
         {
@@ -77,15 +84,15 @@ def inference_data(assessment: Assessment, draws: Draws) -> xarray.DataTree:
         index,
     )
     observed, residuals = xarray.Dataset(), xarray.Dataset()
-    for observation in problem.observations:
-        name = variable_name(observation.name)
-        row = _row_dimension(name)
+    names = [variable_name(observation.name) for observation in problem.observations]
+    for name, observation in zip(names, problem.observations, strict=True):
+        row = _row_dimension(name, names)
         about = {"column": json.dumps(observation.name), "of": show(observation.of)}
         observed[name] = (row, observation.data.values.numpy(), about)
         residuals[name] = (row, assessment.residuals[observation.name].numpy())
         for coordinate, values in zip(coordinates, observation.data.points.T.numpy(), strict=True):
             observed.coords[f"{row}_{coordinate}"] = (row, values)
-    groups = {"posterior": posterior, "sample_stats": stats}
+    groups = {"posterior": posterior, "sample_stats": stats, "constant_data": places}
     return xarray.DataTree.from_dict(groups | {"observed_data": observed, "residuals": residuals})
 
 
@@ -94,7 +101,7 @@ def observations(tree: xarray.DataTree, coordinates: Sequence[str]) -> list[Obse
         Observed(
             json.loads(values.attrs["column"]),
             values.attrs["of"],
-            np.stack([values[f"{_row_dimension(str(name))}_{x}"].values for x in coordinates], 1),
+            np.stack([values[f"{values.dims[0]}_{x}"].values for x in coordinates], 1),
             values.values,
             tree["residuals"].data_vars[name].values,
         )

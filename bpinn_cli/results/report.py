@@ -1,11 +1,13 @@
 """report.html for one run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from xarray import DataTree
 
+from bpinn_cli.analysis.omissions import dispensable
 from bpinn_cli.numerics.workers import cores
 from bpinn_cli.problem.description import describe
 from bpinn_cli.results import draw_plots, field_plots
@@ -20,11 +22,14 @@ from bpinn_cli.results.tables import MODELS, Table, mixing, parameter_table
 def write_report(result: Result) -> None:
     summary, source = result.summary, result.problem_file
     observed = observations(result.inference_data, source.problem.domain.coordinates)
-    with styled():
-        pictures = list(_pictures(result, observed))
+    pictures, omitted = [], list(summary.get("omitted", ()))
+    for what, draw in _pictures(result, observed):
+        with styled(), dispensable(f"the figure of {what}", omitted):
+            pictures.append(draw())
     data = [{"column": o.name, "measures": o.of} | summary["data"][o.name] for o in observed]
     diagnostics = [{"quantity": name} | mixing(d) for name, d in summary["diagnostics"].items()]
     sections: list[Section] = [
+        Table("omitted", "Left out", [{"what": sentence} for sentence in omitted]),
         Listing("Problem", describe(source.problem)),
         Table("data", "Data", data),
         parameter_table(summary),
@@ -53,18 +58,27 @@ def _architectures(summary: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def _pictures(result: Result, observed: list[Observed]) -> Iterator[Picture]:
+def _pictures(
+    result: Result, observed: list[Observed]
+) -> Iterator[tuple[str, Callable[[], Picture]]]:
+    """What each figure shows, and a call that draws it."""
     tree, source = result.inference_data, result.problem_file
     posterior = tree["posterior"].to_dataset()
     parameters = {name: posterior[variable_name(name)] for name in result.summary["parameters"]}
     if parameters:
-        yield draw_plots.marginals(parameters, source.truth.parameters)
+        yield "the marginals", partial(draw_plots.marginals, parameters, source.truth.parameters)
     if len(parameters) > 1:
-        yield draw_plots.pairs(parameters, source.truth.parameters)
+        yield "the pairs", partial(draw_plots.pairs, parameters, source.truth.parameters)
     for index, name in enumerate(source.problem.fields):
-        yield field_plots.field(name, index, result.predictor, source.truth, observed)
-    yield field_plots.residuals(observed, source.problem.domain.coordinates)
-    yield draw_plots.traces(_chains(tree))
+        yield (
+            name,
+            partial(field_plots.field, name, index, result.predictor, source.truth, observed),
+        )
+    yield (
+        "the residuals",
+        partial(field_plots.residuals, observed, source.problem.domain.coordinates),
+    )
+    yield "the traces", lambda: draw_plots.traces(_chains(tree))
 
 
 def _chains(tree: DataTree) -> dict[str, np.ndarray]:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any
 
+from bpinn_cli.analysis.omissions import dispensable
 from bpinn_cli.results.figures import Picture, label, log_log, panels, styled
 from bpinn_cli.results.folder import ERROR, METRICS, REPORT, write_text
 from bpinn_cli.results.page import Section, write_page
@@ -34,11 +35,16 @@ def write_sweep_report(sweep: SweepFolder) -> Table:
         if record.summary is None
     ]
     jobs = Table("jobs", "Jobs", [_short_row(record) for record in records], links=links)
-    curves = _curves(records)
+    curves, pictures = _curves(records), []
+    omitted: list[str] = []
+    if curves:
+        with dispensable("the figure of error against n", omitted):
+            pictures.append(_picture(curves))
     advice = "Repeat the command, with the same out, to run only these."
     sections: list[Section] = [
         Table("unfinished", "Failed and missing jobs", unfinished, advice, links),
-        *([_picture(curves)] if curves else []),
+        Table("omitted", "Left out", [{"what": sentence} for sentence in omitted]),
+        *pictures,
         _rates(curves),
         jobs,
         Table("parameters", "Parameters", _parameters(records), links=links),

@@ -12,7 +12,8 @@ import numpy as np
 from pydantic_core import to_json
 
 from bpinn_cli.results.folder import write_text
-from bpinn_cli.results.text import for_latex, for_markdown, for_spreadsheet, printable
+from bpinn_cli.results.latex import for_latex
+from bpinn_cli.results.text import for_markdown, for_spreadsheet, printable
 
 type Row = Mapping[str, Any]
 ROWS_AT_ONCE = 20_000
@@ -71,7 +72,8 @@ class Table:
 
     def latex(self) -> str:
         head, *body = (
-            " & ".join(map(for_latex, line)) + r" \\" for line in (self.columns, *self.cells)
+            " & ".join(for_latex(printable(cell)) for cell in line) + r" \\"
+            for line in (self.columns, *self.cells)
         )
         begin = rf"\begin{{tabular}}{{{'l' * len(self.columns)}}}"
         return "\n".join([begin, r"\hline", head, r"\hline", *body, r"\hline", "\\end{tabular}\n"])

@@ -2,18 +2,6 @@
 
 import re
 
-LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # A row that began with one of these would be read as an argument of the \\ before it.
-    "[": "{[}",
-    "*": "{*}",
-} | {character: f"\\{character}" for character in "&%$#_{}"}
-
 
 def printable(text: str) -> str:
     """One line, with control characters spelt out so that a terminal does not obey them."""
@@ -27,10 +15,6 @@ def printable_lines(text: str) -> str:
 def for_markdown(text: str) -> str:
     # An underscore inside a word is not emphasis.
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
-
-
-def for_latex(text: str) -> str:
-    return "".join(LATEX.get(character, character) for character in printable(text))
 
 
 def for_spreadsheet(text: str) -> str:

@@ -18,6 +18,7 @@ from bpinn_cli.numerics.memory import BUDGET, batches
 from bpinn_cli.numerics.network import Network
 from bpinn_cli.numerics.polynomials import degree_for
 from bpinn_cli.numerics.qr import qr_factor
+from bpinn_cli.numerics.seeds import torch_generator
 from bpinn_cli.problem.language.calculus import Jet
 from bpinn_cli.problem.schema import Problem, Relation
 from bpinn_cli.settings import Physics
@@ -59,7 +60,7 @@ class PaperPosterior:
 
     @cached_property
     def rules(self) -> tuple[tuple[Tensor, Tensor], ...]:
-        generator = torch.Generator().manual_seed(self.seed)
+        generator = torch_generator(self.seed)
         return tuple(self._rule(relation, generator) for relation in self.problem.relations)
 
     @property

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bpinn_cli.errors import InputError
+from bpinn_cli.problem.data.sheets import UNCOMPUTED
 
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", "\u2013", "\u2014")
 
@@ -39,6 +40,12 @@ class Numerals:
             cell = cells[row].strip()[:40]
             return InputError(f"{self._path}, line {lines[row]}, column '{column}': {cell!r} {why}")
 
+        if UNCOMPUTED in cells:
+            raise InputError(
+                f"{self._path}, line {lines[cells.index(UNCOMPUTED)]}, column '{column}': the cell "
+                "is a formula with no stored value. Open the workbook in a spreadsheet program and "
+                "save it, or write numbers in place of the formulas."
+            )
         text = "\0".join(["", *cells]).replace("\u2212", "-")
         if text.count("\0") > len(cells):
             raise refusal(["\0" in cell for cell in cells].index(True), "is not a number.")

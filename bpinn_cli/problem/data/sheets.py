@@ -3,12 +3,12 @@
 import csv
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 from zipfile import ZipFile
 
 from bpinn_cli.errors import InputError
@@ -20,6 +20,8 @@ MAX_LINE = 1_000_000
 SEPARATORS = ("\t", ",", ";", "|", " ")
 COMMENT = re.compile(r"\s*(%|//|#(?!N/A|NAME\?|[A-Z/0]{3,}!))")
 """The start of a comment. Spreadsheet errors such as #DIV/0! are cells."""
+UNCOMPUTED = "#FORMULA!"
+"""Stands for a workbook's formula that was saved without its value."""
 
 Rows = Iterator[tuple[int, list[str]]]
 
@@ -114,14 +116,27 @@ def _workbook(path: Path) -> Iterator[Sheet]:
         with ZipFile(file.buffer) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
         _check_size(f"{path}, once unpacked,", unpacked, MAX_BYTES)
+        # openpyxl gives either the stored values or the formulas, which are seldom needed.
+        formulas = cache(partial(load_workbook, file.buffer, read_only=True))
         for sheet in load_workbook(file.buffer, read_only=True, data_only=True).worksheets:
             if sheet.sheet_state == "visible":
-                # Some programs write a wrong size, at which reading would stop.
-                sheet.reset_dimensions()
-                yield Sheet(_cells(path, sheet.iter_rows(values_only=True)), title=sheet.title)
+                yield Sheet(_cells(path, sheet, formulas), title=sheet.title)
 
 
-def _cells(path: Path, rows: Iterator[tuple[object, ...]]) -> Rows:
+def _rows(sheet: Any) -> Iterator[tuple[int, Any]]:
+    # Some programs write a wrong size, at which reading would stop.
+    sheet.reset_dimensions()
+    return enumerate(sheet.iter_rows(), start=1)
+
+
+def _cells(path: Path, sheet: Any, formulas: Callable[[], Any]) -> Rows:
     with _as_workbook(path):
-        for line, row in enumerate(rows, start=1):
-            yield line, ["" if cell is None else str(cell) for cell in row]
+        written = cache(lambda: _rows(formulas()[sheet.title]))
+        for line, row in _rows(sheet):
+            cells = ["" if cell.value is None else str(cell.value) for cell in row]
+            # A formula whose stored value is empty text has the type "str", and is a missing value.
+            if blank := [i for i, c in enumerate(row) if c.value is None and c.data_type != "str"]:
+                sources = next(other for number, other in written() if number == line)
+                for index in (i for i in blank if sources[i].data_type == "f"):
+                    cells[index] = UNCOMPUTED
+            yield line, cells

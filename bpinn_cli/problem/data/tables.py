@@ -10,7 +10,7 @@ import numpy as np
 
 from bpinn_cli.errors import InputError, suggest
 from bpinn_cli.problem.data.numerals import Numerals
-from bpinn_cli.problem.data.sheets import COMMENT, Rows, Sheet, sheets
+from bpinn_cli.problem.data.sheets import COMMENT, UNCOMPUTED, Rows, Sheet, sheets
 from bpinn_cli.problem.language.syntax import normalise
 
 HEADER_SEARCH_ROWS = 1_000
@@ -18,7 +18,7 @@ BATCH_CELLS = 1_000
 """Cells are large as text, and small batches are freed before the garbage collector sees them."""
 
 _UNIT = re.compile(r"[(\[][^()\[\]]*[)\]]$")
-_NUMBER = re.compile(r"\s*[-+\u2212]?[.,]?\d")
+_NUMBER = re.compile(rf"\s*[-+\u2212]?[.,]?\d|{UNCOMPUTED}")
 
 
 @dataclass(frozen=True)
