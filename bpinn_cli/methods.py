@@ -37,6 +37,9 @@ def build_sampler(problem: Problem, settings: Settings) -> Sampler[Any]:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device={settings.device}: torch finds no such GPU. Use device=cpu.")
     load_linear_algebra(settings.device)
+    if features := sorted(problem.features):
+        method = "the network solver" if settings.model == "calibrated" else "model=paper"
+        raise InputError(f"{method} cannot take {', '.join(features)}.")
     if settings.prior.name == "adaptive_sparse":
         return AdaptiveSampler(problem, settings)
     if settings.model == "calibrated":

@@ -44,8 +44,7 @@ def assess(
     problem: Problem, truth: Truth, settings: Settings, yardsticks: Yardsticks, outcome: Outcome
 ) -> Assessment:
     draws, unknowns = outcome.draws, problem.unknowns
-    standard = dict(zip(unknowns, draws.standard.unbind(-1), strict=True))
-    values = {name: prior.value(standard[name]) for name, prior in unknowns.items()}
+    values = problem.values(draws.standard)
     diagnostics = diagnose(draws, list(unknowns))
     widths = draws.standard.std((0, 1)) if unknowns else torch.zeros(0)
     if outcome.local_sd is not None:

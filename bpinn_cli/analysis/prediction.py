@@ -38,13 +38,10 @@ class Predictor:
         for field in used:
             expression = field.represent(self.problem, expression)
         jets, formula = jets_in(expression), Formula([expression])
-        parameters = {
-            name: prior.value(self.standard[:, index, None])
-            for index, (name, prior) in enumerate(self.problem.parameters.items())
-        }
+        parameters = self.problem.values(self.standard[:, None, : len(self.problem.parameters)])
 
         def evaluate(part: slice) -> Tensor:
-            values = geometry(self.problem.domain, points[part], expression) | parameters
+            values = geometry(self.problem, points[part], expression) | parameters
             for field in used:
                 values |= field.values(points[part], jets)
             (value,) = formula(values)

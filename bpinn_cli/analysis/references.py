@@ -9,6 +9,7 @@ from torch import Tensor
 
 from bpinn_cli.analysis.distances import Law, normal_nodes
 from bpinn_cli.numerics.workers import map_in_threads, pieces
+from bpinn_cli.problem.priors import independent
 from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.problem.simulate import is_known, true_values
 
@@ -21,7 +22,9 @@ def exact_posterior(problem: Problem, truth: Truth, start: Tensor) -> Law | None
     This is the Bayesian analogue of estimator (2.14). It is integrated by importance sampling
     around the mode nearest `start`, which is on the priors' standard scale.
     """
-    priors, observations = problem.parameters, problem.observations
+    if problem.features:
+        return None
+    priors, observations = independent(problem.parameters), problem.observations
     if not (
         all(any(u.has(Symbol(name)) for u in truth.fields.values()) for name in priors)
         and all(is_known(o.of, problem, truth) and isinstance(o.sigma, float) for o in observations)

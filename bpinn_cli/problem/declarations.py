@@ -13,7 +13,7 @@ from bpinn_cli.problem.language.algebra import as_number, components
 from bpinn_cli.problem.language.calculus import Space
 from bpinn_cli.problem.language.expressions import Parser, field_symbols
 from bpinn_cli.problem.language.syntax import names_in, normalise
-from bpinn_cli.problem.priors import Prior, names_a_prior, parse_prior
+from bpinn_cli.problem.priors import DependentPrior, Prior, names_a_prior, parse_prior
 
 MAX_COORDINATES = 16
 SECTIONS = ("constants", "domain", "fields", "parameters", "definitions")
@@ -125,7 +125,7 @@ class Scope:
             raise section.error("declare at least one field.")
         return Space(self.domain.coordinates, arguments), frozenset(positive)
 
-    def _prior(self, name: str, entry: Entry) -> Prior:
+    def _prior(self, name: str, entry: Entry) -> Prior | DependentPrior:
         self._claim(name, entry)
         if name in RESERVED or name in (f"{field}_probe" for field in self.space.arguments):
             raise entry.error(f"the results use the name '{name}'. Choose another.")

@@ -12,13 +12,13 @@ from bpinn_cli.problem.data.measurements import read_measurements
 from bpinn_cli.problem.data.tables import Table, read_table
 from bpinn_cli.problem.declarations import Scope
 from bpinn_cli.problem.document import Entry
-from bpinn_cli.problem.language.calculus import jets_in
+from bpinn_cli.problem.language.calculus import jets_in, normal_symbol
 from bpinn_cli.problem.language.expressions import OPERATORS
 from bpinn_cli.problem.language.functions import FUNCTIONS
 from bpinn_cli.problem.language.syntax import normalise
 from bpinn_cli.problem.priors import Prior, parse_prior
 from bpinn_cli.problem.relations import check_normal, read_regions
-from bpinn_cli.problem.schema import Design, Measurements, Observation, geometry
+from bpinn_cli.problem.schema import Design, Measurements, Observation
 from bpinn_cli.problem.simulate import MAX_COUNT
 
 KEYS = ("file", "simulate", "column", "of", "sigma", "noise")
@@ -68,11 +68,14 @@ def read_observations(scope: Scope, section: Entry, folder: Path) -> tuple[Obser
             needed = [x for x in scope.domain.coordinates if x in used]
             path = _path(keys["file"], folder)
             source = read_measurements(path, column, scope.domain, needed, lognormal, files.read)
-            if any(x.isnan().any() for x in geometry(scope.domain, source.points, of).values()):
+            uses_normal = of.has(*map(normal_symbol, scope.domain.coordinates))
+            if uses_normal and scope.domain.normals(source.points).isnan().any():
                 raise entry.error("normal_diff() needs every measurement to be on the boundary.")
         else:
             source = _design(scope, keys["simulate"], of)
-        observations[name] = Observation(name, column, of, sigma, lognormal, source)
+        observations[name] = Observation(
+            name, column, of, sigma, "lognormal" if lognormal else "normal", source
+        )
     return tuple(observations.values())
 
 
@@ -121,7 +124,7 @@ def _sigma(scope: Scope, entry: Entry) -> float | Prior:
         return scope.positive_number(entry)
     with entry.located():
         prior = parse_prior(entry.text(), scope.parser)
-    if not prior.is_positive:
+    if not (isinstance(prior, Prior) and prior.is_positive):
         raise entry.error("a noise level needs a positive prior, such as halfnormal(1).")
     return prior
 

@@ -2,116 +2,197 @@
 
 import ast
 import math
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from graphlib import TopologicalSorter
 
 import torch
+from sympy import Expr
 from torch import Tensor
-from torch.special import log_ndtr, ndtr, ndtri
 
 from bpinn_cli.errors import InputError, suggest
-from bpinn_cli.problem.language.algebra import as_number
+from bpinn_cli.problem import laws
+from bpinn_cli.problem.language.algebra import as_number, as_scalar
 from bpinn_cli.problem.language.expressions import Parser
+from bpinn_cli.problem.language.formula import Formula
 from bpinn_cli.problem.language.syntax import name_of, normalise, syntax_tree
+from bpinn_cli.problem.laws import FAR, LAWS, TINY, Number
 
-SIGNATURES = {
-    "normal": "normal(mean, sd), optionally with lower= or upper=",
-    "halfnormal": "halfnormal(sd)",
-    "lognormal": "lognormal(mean_of_log, sd_of_log)",
-    "uniform": "uniform(a, b)",
-    "loguniform": "loguniform(a, b)",
+FAMILIES = {
+    "normal": ("mean", "sd"),
+    "halfnormal": ("sd",),
+    "lognormal": ("mean_of_log", "sd_of_log"),
+    "uniform": ("a", "b"),
+    "loguniform": ("a", "b"),
+    "cauchy": ("centre", "scale"),
+    "halfcauchy": ("scale",),
+    "student_t": ("df", "centre", "scale"),
+    "exponential": ("mean",),
+    "gamma": ("shape", "scale"),
+    "beta": ("a", "b"),
 }
-_TINY = 1e-300
 
 
 @dataclass(frozen=True)
 class Prior:
     """The law of x, or of exp(x) when `logarithmic`, for x = location + scale * base.
 
-    The base variable is uniform on [0, 1], or a standard normal truncated to [lower, upper].
+    The base is a standard normal truncated to [lower, upper], or one of `LAWS` with its `shape`.
     """
 
     text: str
-    base: Literal["normal", "uniform"]
-    location: float
-    scale: float
-    lower: float = -math.inf
-    upper: float = math.inf
+    base: str
+    location: Number
+    scale: Number
+    lower: Number = -math.inf
+    upper: Number = math.inf
     logarithmic: bool = False
+    shape: tuple[Number, ...] = ()
+
+    @property
+    def is_located(self) -> bool:
+        """Whether it is an unbounded normal, or a lognormal."""
+        ends = (self.lower, self.upper)
+        return self.base == "normal" and all(isinstance(e, float) and math.isinf(e) for e in ends)
 
     @property
     def is_gaussian(self) -> bool:
-        return self._is_unbounded_normal and not self.logarithmic
+        return self.is_located and not self.logarithmic
 
     @property
     def is_positive(self) -> bool:
-        lowest = self.lower if self.base == "normal" else 0.0
-        return self.logarithmic or self.location + self.scale * lowest >= 0
+        return self.bounds[0] >= 0
 
     @property
-    def _is_unbounded_normal(self) -> bool:
-        return self.base == "normal" and math.isinf(self.lower) and math.isinf(self.upper)
+    def bounds(self) -> tuple[float, float]:
+        """The support."""
+        ends = (self.lower, self.upper) if self.base == "normal" else LAWS[self.base].support
+        low, high = (self.location + self.scale * end for end in ends)
+        return (_exp(low), _exp(high)) if self.logarithmic else (low, high)
 
     def value(self, standard: Tensor) -> Tensor:
         """The parameter that has the same quantile as the standard normal variable."""
         return self.value_and_slope(standard)[0]
 
     def standard(self, value: Tensor) -> Tensor:
-        """The inverse of `value`, by bisection. What lies beyond 8 sd, or out of bounds, gets 8."""
-        guess = torch.zeros_like(value)
-        for halving in range(50):
-            guess = guess + torch.sign(value - self.value(guess)) * 2.0 ** (2 - halving)
-        return guess
+        """The inverse of `value`. What lies on or beyond a bound is `FAR` sd out."""
+        x = ((value.clamp(min=0).log() if self.logarithmic else value) - self.location) / self.scale
+        if self.base != "normal":
+            x = LAWS[self.base].standard(x, *self.shape)
+        elif not self.is_located:
+            x = laws.truncated_normal_standard(x, self.lower, self.upper).where(x == x, x)
+        return x.nan_to_num(math.nan, FAR, -FAR)
 
     def value_and_slope(self, standard: Tensor) -> tuple[Tensor, Tensor]:
-        base, slope = self._base(standard)
+        if self.is_located:
+            base, slope = standard, torch.ones_like(standard)
+        elif self.base == "normal":
+            base, slope = laws.truncated_normal(standard, self.lower, self.upper)
+        else:
+            base, slope = LAWS[self.base].quantile(standard, *self.shape)
         value = self.location + self.scale * base
         if self.logarithmic:
             return value.exp(), value.exp() * self.scale * slope
         return value, self.scale * slope
 
-    def _base(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        if self._is_unbounded_normal:
-            return z, torch.ones_like(z)
-        if self.base == "uniform":
-            return _cdf(z), torch.exp(-z * z / 2) / math.sqrt(2 * math.pi)
-        mass = _normal_mass(self.lower, self.upper)
-        # Each half is measured from its own tail, where the quantile keeps its precision.
-        below = _normal_mass(-math.inf, self.lower) + mass * _cdf(z)
-        above = _normal_mass(self.upper, math.inf) + mass * _cdf(-z)
-        tail = torch.where(below < above, below, above)
-        far = _far_quantile(math.log(mass) + log_ndtr(-z.abs()))
-        base = torch.where(tail > _TINY, ndtri(tail.clamp(min=_TINY)), far)
-        base = torch.where(below < above, base, -base).clamp(self.lower, self.upper)
-        if self.lower == 0:
-            # A half plus a tiny mass rounds to a half, and a half-normal sd must not become 0.
-            rise = mass * _cdf(z) * math.sqrt(2 * math.pi)
-            base = torch.where(rise < 1e-6, rise, base)
-        return base, torch.exp(math.log(mass) + (base - z) * (base + z) / 2)
+
+@dataclass(frozen=True)
+class DependentPrior:
+    """A prior whose arguments, or whose `limits` (lower= and upper=), use other parameters."""
+
+    text: str
+    family: str
+    arguments: tuple[Expr, ...]
+    limits: tuple[tuple[str, Expr], ...] = ()
+
+    @cached_property
+    def parents(self) -> tuple[str, ...]:
+        return tuple(sorted({s.name for part in self._expressions for s in part.free_symbols}))
+
+    @property
+    def is_located(self) -> bool:
+        return self.family in ("normal", "lognormal") and not self.limits
+
+    @property
+    def is_gaussian(self) -> bool:
+        return False
+
+    @property
+    def is_positive(self) -> bool:
+        return self.bounds[0] >= 0
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """What holds its support whatever the other parameters are."""
+        stated = dict(self.limits)
+        if self.family.endswith("uniform"):
+            stated = dict(zip(("lower", "upper"), self.arguments, strict=True))
+        known = {end: float(limit) for end, limit in stated.items() if limit.is_number}
+        is_signed = self.family in ("normal", "uniform", "cauchy", "student_t")
+        return (
+            known.get("lower", -math.inf if is_signed else 0.0),
+            known.get("upper", 1.0 if self.family == "beta" else math.inf),
+        )
+
+    @property
+    def _expressions(self) -> list[Expr]:
+        return [*self.arguments, *(limit for _, limit in self.limits)]
+
+    @cached_property
+    def _formula(self) -> Formula:
+        return Formula(self._expressions)
+
+    def __getstate__(self) -> dict[str, object]:
+        # A formula is made of closures, which cannot be sent to another process.
+        return {key: value for key, value in vars(self).items() if key != "_formula"}
+
+    def given(self, values: Mapping[str, Tensor]) -> Prior:
+        """Its numbers are tensors that broadcast, and its scale is NaN where they are invalid."""
+        like = values[self.parents[0]]
+        numbers = [torch.as_tensor(n, dtype=like.dtype).to(like) for n in self._formula(values)]
+        count = len(self.arguments)
+        limits = dict(zip(dict(self.limits), numbers[count:], strict=True))
+        prior = _build(self.text, self.family, numbers[:count], limits)
+        scale = torch.as_tensor(prior.scale, dtype=like.dtype).to(like)
+        valid = (scale > 0) & (prior.location == prior.location) & (prior.lower < prior.upper)
+        for shape in prior.shape:
+            valid = valid & (shape > 0)
+        location = torch.as_tensor(prior.location, dtype=like.dtype).to(like)
+        return replace(prior, location=location, scale=scale.where(valid, math.nan))
 
 
-def _far_quantile(log_probability: Tensor) -> Tensor:
-    """The normal quantile where its probability underflows: an asymptote, and a Newton step."""
-    level = log_probability.clamp(max=math.log(_TINY))
-    x = -torch.sqrt(-2 * level - torch.log(-4 * math.pi * level))
-    return x + (log_ndtr(x) - level) / (x + 1 / x)
+type Priors = Mapping[str, Prior | DependentPrior]
 
 
-def _cdf(z: Tensor) -> Tensor:
-    return torch.where(z < 0, torch.erfc(-z / math.sqrt(2)) / 2, ndtr(z))
+def values_of(priors: Priors, standard: Tensor) -> dict[str, Tensor]:
+    """Each one's value (...) from standard normals (..., len(priors))."""
+    columns = dict(zip(priors, standard.unbind(-1), strict=True))
+    parents = {n: p.parents if isinstance(p, DependentPrior) else () for n, p in priors.items()}
+    values: dict[str, Tensor] = {}
+    given: dict[DependentPrior, Prior] = {}
+    for name in TopologicalSorter(parents).static_order():
+        if isinstance(prior := priors[name], DependentPrior):
+            if prior not in given:
+                given[prior] = prior.given(values)
+            prior = given[prior]
+        values[name] = prior.value(columns[name])
+    return {name: values[name] for name in priors}
 
 
-def _normal_mass(lower: float, upper: float) -> float:
-    if lower > 0:
-        lower, upper = -upper, -lower
-    return (math.erfc(-upper / math.sqrt(2)) - math.erfc(-lower / math.sqrt(2))) / 2
+def independent(priors: Priors) -> dict[str, Prior]:
+    """For methods that have refused priors that depend on parameters."""
+    plain = {name: prior for name, prior in priors.items() if isinstance(prior, Prior)}
+    assert len(plain) == len(priors), "a prior depends on other parameters"
+    return plain
 
 
 def names_a_prior(text: str) -> bool:
-    return text.partition("(")[0].strip().casefold() in SIGNATURES
+    head, bracket, _ = text.partition("(")
+    return bool(bracket) and head.strip().casefold() in FAMILIES
 
 
-def parse_prior(text: str, parser: Parser) -> Prior:
+def parse_prior(text: str, parser: Parser) -> Prior | DependentPrior:
     text = normalise(text)
     call = syntax_tree(text)
     if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
@@ -120,44 +201,70 @@ def parse_prior(text: str, parser: Parser) -> Prior:
             "A known number goes under 'constants'."
         )
     family = name_of(call.func.id).casefold()
-    if family not in SIGNATURES:
-        raise InputError(f"unknown prior '{family}'.{suggest(family, SIGNATURES)}")
-    numbers = [as_number(parser.evaluate(argument)) for argument in call.args]
-    bounds = {
-        name_of(keyword.arg or ""): as_number(parser.evaluate(keyword.value))
-        for keyword in call.keywords
-    }
+    if family not in FAMILIES:
+        raise InputError(f"unknown prior '{family}'.{suggest(family, FAMILIES)}")
+    arguments = tuple(as_scalar(parser.evaluate(argument)) for argument in call.args)
+    limits = {name_of(k.arg or ""): as_scalar(parser.evaluate(k.value)) for k in call.keywords}
     allowed = {"lower", "upper"} if family == "normal" else set()
-    if len(numbers) != (1 if family == "halfnormal" else 2) or set(bounds) - allowed:
-        raise InputError(f"write {SIGNATURES[family]}.")
-    if family == "halfnormal":
-        numbers, bounds = [0.0, *numbers], {"lower": 0.0}
+    is_repeated = len(limits) < len(call.keywords)
+    if len(arguments) != len(FAMILIES[family]) or set(limits) - allowed or is_repeated:
+        options = ", optionally with lower= or upper=" if allowed else ""
+        raise InputError(f"write {family}({', '.join(FAMILIES[family])}){options}.")
+    if not all(part.is_number for part in (*arguments, *limits.values())):
+        return DependentPrior(text, family, arguments, tuple(sorted(limits.items())))
+    numbers = [as_number(argument) for argument in arguments]
     if family.endswith("uniform"):
-        return uniform(text, *numbers[:2], logarithmic=family == "loguniform")
-    mean, sd = numbers
-    if sd <= 0:
-        raise InputError(f"the sd in '{text}' must be positive.")
-    if family == "lognormal" and abs(mean) + 6 * sd > -math.log(_TINY):
+        return uniform(text, *numbers, logarithmic=family == "loguniform")
+    for name, number in zip(FAMILIES[family], numbers, strict=True):
+        is_location = name == "centre" or (name.startswith("mean") and family != "exponential")
+        if number <= 0 and not is_location:
+            raise InputError(f"the {name.removesuffix('_of_log')} in '{text}' must be positive.")
+    if family == "lognormal" and abs(numbers[0]) + 6 * numbers[1] > -math.log(TINY):
         raise InputError(f"'{text}' is out of range. Its mean and sd are those of the logarithm.")
-    lower = _standard_bound(bounds.get("lower", -math.inf), mean, sd)
-    upper = -_standard_bound(-bounds.get("upper", math.inf), -mean, sd)
-    if not _normal_mass(lower, upper) > 1e-200:
+    prior = _build(text, family, numbers, {end: as_number(at) for end, at in limits.items()})
+    if not laws.normal_mass(prior.lower, prior.upper) > 1e-200:
         raise InputError(f"the bounds of '{text}' leave it no probability.")
-    return Prior(text, "normal", mean, sd, lower, upper, logarithmic=family == "lognormal")
+    return prior
 
 
-def _standard_bound(lower: float, mean: float, sd: float) -> float:
+def _build(
+    text: str, family: str, numbers: Sequence[Number], limits: Mapping[str, Number]
+) -> Prior:
+    match family, numbers:
+        case "normal" | "lognormal", [mean, sd]:
+            lower = _standard_bound(limits["lower"], mean, sd) if "lower" in limits else -math.inf
+            upper = -_standard_bound(-limits["upper"], -mean, sd) if "upper" in limits else math.inf
+            return Prior(text, "normal", mean, sd, lower, upper, family == "lognormal")
+        case "halfnormal", [sd]:
+            return Prior(text, "normal", 0.0, sd, lower=0.0)
+        case "uniform", [low, high]:
+            return Prior(text, "uniform", low, high - low)
+        case "loguniform", [low, high]:
+            low, high = laws.log(low), laws.log(high)
+            return Prior(text, "uniform", low, high - low, logarithmic=True)
+        case "beta", _:
+            return Prior(text, family, 0.0, 1.0, shape=tuple(numbers))
+        case "cauchy" | "student_t", [*shape, centre, scale]:
+            return Prior(text, family, centre, scale, shape=tuple(shape))
+    return Prior(text, family, 0.0, numbers[-1], shape=tuple(numbers[:-1]))
+
+
+def _standard_bound(lower: Number, mean: Number, sd: Number) -> Number:
     """Rounded up, so that mean + sd * bound is never below `lower`."""
     bound = (lower - mean) / sd
+    if isinstance(bound, Tensor):
+        return bound + 4 * torch.finfo(bound.dtype).eps * (bound.abs() + abs(mean / sd))
     while mean + sd * bound < lower:
         bound = math.nextafter(bound, math.inf)
     return bound
+
+
+def _exp(number: Number) -> Number:
+    return number.exp() if isinstance(number, Tensor) else math.exp(number)
 
 
 def uniform(text: str, *ends: float, logarithmic: bool) -> Prior:
     low, high = ends
     if not low < high or (logarithmic and low <= 0):
         raise InputError(f"'{text}' needs {'0 < ' if logarithmic else ''}a < b.")
-    if logarithmic:
-        low, high = math.log(low), math.log(high)
-    return Prior(text, "uniform", low, high - low, logarithmic=logarithmic)
+    return _build(text, "loguniform" if logarithmic else "uniform", ends, {})

@@ -52,7 +52,7 @@ def true_values(
     """The expression on the true fields, at the true parameters unless others are given."""
     solved = problem.space.substitute(expression, truth.fields)
     values = {name: points.new_tensor(value) for name, value in truth.parameters.items()}
-    values |= geometry(problem.domain, points, solved) | dict(parameters or {})
+    values |= geometry(problem, points, solved) | dict(parameters or {})
     return evaluate(solved, values, points[:, 0])
 
 

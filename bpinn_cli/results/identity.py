@@ -17,7 +17,7 @@ from sympy import Expr
 from bpinn_cli.errors import InputError
 from bpinn_cli.inference import Inference
 from bpinn_cli.problem.geometry.domain import Region
-from bpinn_cli.problem.priors import Prior
+from bpinn_cli.problem.priors import DependentPrior, Prior
 from bpinn_cli.problem.reader import ProblemFile, parse_problem
 from bpinn_cli.problem.schema import Observation, Problem, Truth
 from bpinn_cli.results.folder import PROBLEM, RunFolder
@@ -153,7 +153,13 @@ def _region(region: Region | None) -> dict[str, object] | None:
     )
 
 
-def _prior(prior: Prior) -> dict[str, object]:
+def _prior(prior: Prior | DependentPrior) -> dict[str, object]:
+    if isinstance(prior, DependentPrior):
+        return _entries(
+            family=prior.family,
+            arguments=[*map(_expression, prior.arguments)],
+            limits={end: _expression(limit) for end, limit in prior.limits},
+        )
     return _entries(
         base=prior.base,
         location=_number(prior.location),
@@ -161,6 +167,7 @@ def _prior(prior: Prior) -> dict[str, object]:
         lower=math.isfinite(prior.lower) and _number(prior.lower),
         upper=math.isfinite(prior.upper) and _number(prior.upper),
         logarithmic=prior.logarithmic,
+        shape=[*map(_number, prior.shape)],
     )
 
 

@@ -5,14 +5,18 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 import xarray
+from torch import Tensor
 
 from bpinn_cli.problem.language.calculus import show
-from bpinn_cli.problem.priors import Prior
+from bpinn_cli.problem.laws import FAR
+from bpinn_cli.problem.priors import DependentPrior, Prior
+from bpinn_cli.problem.schema import Problem
 from bpinn_cli.results.text import printable
 from bpinn_cli.samplers.base import Draws
 from bpinn_cli.solvers.base import probe_points
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
     from bpinn_cli.analysis.assessment import Assessment
 
 SAMPLE = ("chain", "draw")
+PRIOR_DRAWS = 256
 
 
 @dataclass(frozen=True)
@@ -47,12 +52,34 @@ def _row_dimension(variable: str, variables: Sequence[str]) -> str:
     return name
 
 
-def _prior_attributes(prior: Prior) -> dict[str, Any]:
-    """The prior's text and its density, which a report can then draw without the data files."""
+def _prior_attributes(problem: Problem) -> dict[str, dict[str, Any]]:
+    """Each prior's text and its density, which a report can then draw without the data files."""
     standard = torch.linspace(-6, 6, 241, dtype=torch.float64)
-    at, slope = prior.value_and_slope(standard)
-    density = (-standard.square() / 2).exp() / (math.sqrt(2 * math.pi) * slope)
-    return {"prior": prior.text, "prior_at": at.numpy(), "prior_density": density.numpy()}
+    shape = (PRIOR_DRAWS, 1, len(problem.parameters))
+    generator = torch.Generator().manual_seed(0)
+    draws = problem.values(torch.randn(shape, generator=generator, dtype=torch.float64))
+
+    @cache
+    def curve(prior: Prior | DependentPrior) -> dict[str, Any]:
+        if isinstance(prior, Prior):
+            at, slope = prior.value_and_slope(standard)
+            density = _normal_density(standard) / slope
+        else:
+            # Its marginal density is the mean of those given the other parameters' draws.
+            given = prior.given(draws)
+            at = given.value(standard).flatten().nanquantile(torch.special.ndtr(standard))
+            each = given.standard(at)
+            density = (_normal_density(each) / given.value_and_slope(each)[1]).where(
+                each.abs() < FAR, 0
+            )
+            density = density.nanmean(0)
+        return {"prior": prior.text, "prior_at": at.numpy(), "prior_density": density.numpy()}
+
+    return {name: curve(prior) for name, prior in problem.unknowns.items()}
+
+
+def _normal_density(standard: Tensor) -> Tensor:
+    return (-standard.square() / 2).exp() / math.sqrt(2 * math.pi)
 
 
 def inference_data(assessment: Assessment, draws: Draws) -> xarray.DataTree:
@@ -63,8 +90,8 @@ def inference_data(assessment: Assessment, draws: Draws) -> xarray.DataTree:
     probes = probe_points(problem.domain).numpy()
     posterior = xarray.Dataset(
         {
-            variable_name(name): (SAMPLE, assessment.values[name].numpy(), _prior_attributes(prior))
-            for name, prior in problem.unknowns.items()
+            variable_name(name): (SAMPLE, assessment.values[name].numpy(), attributes)
+            for name, attributes in _prior_attributes(problem).items()
         }
         | {
             f"{f}_probe": ((*SAMPLE, "probe"), values.numpy()) for f, values in draws.probes.items()

@@ -97,7 +97,7 @@ def _term_size(
             # Such as 1 / (K + u), whose units cannot be read off. exp(u) and its like have none.
             return None
     quartiles = torch.tensor([[-0.67], [0.67]], dtype=torch.float64)
-    values = geometry(domain, points, known)
-    values |= {name: prior.value(quartiles) for name, prior in problem.parameters.items()}
+    values = geometry(problem, points, known)
+    values |= problem.values(quartiles[..., None].expand(-1, -1, len(problem.parameters)))
     typical = float(evaluate(known, values, points[:, 0]).square().nanmean(-1).log().mean() / 2)
     return (powers, size + typical) if math.isfinite(typical) else None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from bpinn_cli.problem.priors import independent
 from bpinn_cli.problem.schema import Problem
 
 
@@ -20,7 +21,7 @@ class Numbers:
         """At (B, unknowns) z, each mapped to the value with the same quantile of its prior."""
         mapped = {
             name: prior.value_and_slope(standard[:, index, None])
-            for index, (name, prior) in enumerate(problem.unknowns.items())
+            for index, (name, prior) in enumerate(independent(problem.unknowns).items())
         }
         sigmas = [
             mapped[o.sigma_name][0]

@@ -4,6 +4,7 @@ import torch
 from sympy import Symbol
 
 from bpinn_cli.analysis.distances import Law
+from bpinn_cli.problem.priors import independent
 from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.problem.simulate import is_known, true_values
 
@@ -18,7 +19,7 @@ def limit_law(problem: Problem, truth: Truth, strengths: list[float]) -> Law | N
         is_known(residual, problem, truth) for residual in relations
     ):
         return None
-    scales = [prior.scale for prior in problem.parameters.values()]
+    scales = [prior.scale for prior in independent(problem.parameters).values()]
     precision = torch.tensor(scales, dtype=torch.float64).pow(-2).diag()
     for relation, strength in zip(problem.relations, strengths, strict=True):
         points, weights = relation.region.quadrature(min(64**relation.region.dimension, 4096))

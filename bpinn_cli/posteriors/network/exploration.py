@@ -45,7 +45,7 @@ def distinct_modes(calibration: Calibration, fit: Fit, starts: int, random: Rand
 def _twins(system: System) -> torch.Tensor:
     """The mode with one or two parameters negated, where that fits as well, as in a square."""
     model, posterior, count = system.model, system.posterior, system.posterior.count
-    priors = posterior.problem.parameters.values()
+    priors = [*posterior.unknowns.values()][:count]
     negated = {i: p.standard(-p.value(model.standard[i])) for i, p in enumerate(priors)}
     signed = [index for index, z in negated.items() if z.abs() < 6]
     flips = [(), *combinations(signed, 1), *combinations(signed, 2)]

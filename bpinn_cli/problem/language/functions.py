@@ -86,6 +86,21 @@ class tanh(_Hyperbolic):
         return 1 - self**2
 
 
+class at(sympy.Function):
+    """at(expression, coordinate, place). The place is in the coordinates outside this call."""
+
+    nargs = 3
+
+    def _sympystr(self, printer: sympy.StrPrinter) -> str:
+        return "at({}, {}={})".format(*map(printer.doprint, self.args))
+
+
+class integral(sympy.Function):
+    """integral(expression, coordinate, low, high), with limits in the coordinates outside it."""
+
+    nargs = 4
+
+
 FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "sin": sympy.sin,
     "cos": sympy.cos,

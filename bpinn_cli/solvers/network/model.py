@@ -19,6 +19,7 @@ from torch import Tensor
 
 from bpinn_cli.numerics.compression import Compression
 from bpinn_cli.problem.language.calculus import Jet, is_affine, jets_in
+from bpinn_cli.problem.priors import independent
 from bpinn_cli.problem.schema import Problem
 from bpinn_cli.solvers.base import probe_points
 from bpinn_cli.solvers.network.basis import Basis
@@ -97,7 +98,7 @@ class GaussianPosterior:
 
     def __init__(self, problem: Problem, device: str = "cpu") -> None:
         self.problem, self.device = problem, device
-        self.unknowns = problem.unknowns
+        self.unknowns = independent(problem.unknowns)
         self.count = len(problem.parameters)
         self.probes = probe_points(problem.domain).to(device)
         self.data_terms = cache(self._data_terms)

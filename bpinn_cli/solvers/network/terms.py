@@ -150,7 +150,7 @@ def relation_term(problem: Problem, relation: Relation, points: Tensor, weights:
         for axis, value in relation.twin.fixed:
             mirror[:, axis] = value
         points, roots = torch.cat([points, mirror]), torch.cat([roots.diag(), -roots.diag()])
-    places = geometry(problem.domain, points, relation.residual, relation.region)
+    places = geometry(problem, points, relation.residual, relation.region)
     return Term(in_networks(problem, relation.residual), points, places, roots, 0 * weights)
 
 
@@ -175,7 +175,7 @@ def observation_term(
     expression = observation.link(observation.of)
     values = observation.additive
     rows = packed or Compression(observation.data.points, torch.ones_like(values), values, 0.0)
-    places = geometry(problem.domain, rows.nodes, expression)
+    places = geometry(problem, rows.nodes, expression)
     operator = in_networks(problem, expression)
     return Term(operator, rows.nodes, places, rows.mixing, rows.target, rows.rest)
 
