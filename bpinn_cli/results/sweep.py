@@ -25,6 +25,8 @@ from bpinn_cli.results.folder import (
 
 MANIFEST = "sweep.json"
 LONGEST_NAME = 100
+ONE_SPELLING = ("model", "seed", "chains", "draws")
+"""Jobs that differ in these are told apart without reading their problems, which takes time."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,11 @@ class Member:
     def key(self) -> str:
         return json.dumps(self.meaning, sort_keys=True)
 
-    def is_in(self, folder: Path) -> bool:
+    def is_in(self, folder: Path, meaning: dict[str, Any]) -> bool:
+        """Whether it is the job that was begun there under another `meaning`."""
+        ours, theirs = self.meaning.get("settings", {}), meaning.get("settings", {})
         with suppress(InputError):
-            if self.check:
+            if self.check and all(ours.get(key) == theirs.get(key) for key in ONE_SPELLING):
                 self.check(folder)
                 return True
         return False
@@ -88,9 +92,9 @@ class SweepFolder:
                         member.check(self.path / job["folder"])
                     begun[member.key] = job["folder"]
                 else:
-                    respelt.append(job["folder"])
-        for name in respelt:
-            key = next((k for k, m in wanted.items() if m.is_in(self.path / name)), None)
+                    respelt.append((job["folder"], job["meaning"]))
+        for name, meaning in respelt:
+            key = next((k for k, m in wanted.items() if m.is_in(self.path / name, meaning)), None)
             if key is None:
                 raise InputError(
                     f"{self.path} holds a different sweep: its job {name} is not "
