@@ -158,7 +158,7 @@ def test_is_affine(text, affine):
         ("grad(u) + 1", "a vector of 2 and a single value"),
         ("[[1, 2], [3]]", "equally long"),
         ("diff(u_xxx, x, 2)", "up to order 4"),
-        ("div(step(x - 1)*grad(u))", "no derivative at its jump"),
+        ("div(step(x - t)*grad(u))", "no derivative at its jump"),
         ("(-1)^x", "must be positive"),
         ("u/0", "infinite, complex or undefined"),
         ("sqrt(-1)", "infinite, complex or undefined"),

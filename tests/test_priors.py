@@ -9,6 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from sympy import Symbol
 
 from bpinn_cli.errors import InputError
 from bpinn_cli.problem.language.calculus import Space
@@ -26,6 +27,13 @@ LAWS = {
     "normal(0, 1, upper=2, lower=-1)": stats.truncnorm(-1, 2),
     "normal(0, 1, lower=12)": stats.truncnorm(12, np.inf),
     "normal(0, 1, lower=-21, upper=-20)": stats.truncnorm(-21, -20),
+    "cauchy(1, 2)": stats.cauchy(1, 2),
+    "halfcauchy(2.5)": stats.halfcauchy(scale=2.5),
+    "student_t(4, 1, 2)": stats.t(4, 1, 2),
+    "exponential(3)": stats.expon(scale=3),
+    "gamma(2, 10)": stats.gamma(2, scale=10),
+    "gamma(0.5, 1)": stats.gamma(0.5),
+    "beta(2, 5)": stats.beta(2, 5),
 }
 
 
@@ -48,7 +56,7 @@ def test_quantiles_and_density(text):
 
 @pytest.mark.parametrize("text", LAWS)
 def test_the_slope_is_the_derivative(text):
-    z = tensor(-4, -1, 0.2, 3, 9, 50).requires_grad_()
+    z = tensor(-4, -1, 0, 0.2, 3, 9, 50 if prior(text).base == "normal" else 20).requires_grad_()
     value, slope = prior(text).value_and_slope(z)
     torch.testing.assert_close(torch.autograd.grad(value.sum(), z)[0], slope, rtol=1e-5, atol=1e-9)
 
@@ -79,6 +87,53 @@ def test_a_bound_at_zero_survives_rounding(mean, sd):
     torch.testing.assert_close(above.value(z), -below.value(-z))
 
 
+@pytest.mark.parametrize("text", LAWS)
+def test_standard_inverts_value_within_the_support(text):
+    z, law = torch.linspace(-5, 5, 21, dtype=torch.float64), prior(text)
+    np.testing.assert_allclose(law.standard(law.value(z)), z, atol=1e-6)
+    np.testing.assert_allclose(law.bounds, LAWS[text].support(), atol=1e-14)
+    beyond = law.standard(tensor(law.bounds[0] - 1, law.bounds[1] + 1))
+    assert beyond.tolist() == [-37, 37]
+
+
+@pytest.mark.parametrize(
+    ("text", "sides"),
+    [
+        *((text, (-1, 1)) for text in ("cauchy(1, 2)", "halfcauchy(2.5)", "student_t(4, 1, 2)")),
+        *((text, (-1, 1)) for text in ("exponential(3)", "gamma(2, 10)", "HalfNormal(3)")),
+        ("beta(2, 5)", (-1,)),
+    ],
+)
+def test_far_tails(text, sides):
+    for z in (side * tensor(8, 15, 25, 36) for side in sides):
+        value = prior(text).value(z)
+        np.testing.assert_allclose(prior(text).standard(value), z, rtol=1e-8)
+        tail = LAWS[text].sf(value) if z[0] > 0 else LAWS[text].cdf(value)
+        np.testing.assert_allclose(tail, stats.norm.sf(z.abs()), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("normal(a, a)", "lognormal(log(a), a)", "halfnormal(a)", "uniform(1, a + 1)"),
+        *("normal(1, a, lower=0)", "normal(0, a, lower=-1, upper=a)", "loguniform(1, a + 1)"),
+        *("cauchy(a, a)", "halfcauchy(a)", "exponential(a)", "student_t(a, 0, 1)"),
+        *("gamma(a, 2)", "beta(2, a)"),
+    ],
+)
+def test_a_prior_given_its_parameters_is_the_prior_with_those_numbers(text):
+    dependent = parse_prior(text, Parser(Space((), {}), {"a": Symbol("a")}))
+    z, a = tensor(-2, 0.3, 1.5), tensor(0.7, 3, -0.5)[:, None]
+    values = dependent.given({"a": a}).value(z)
+    for row, number in zip(values, ("0.7", "3"), strict=False):
+        torch.testing.assert_close(row, prior(re.sub(r"\ba\b", number, text)).value(z))
+    assert values[2].isnan().all()
+    torch.testing.assert_close(dependent.given({"a": a[:2]}).standard(values[:2]), z.expand(2, 3))
+    assert torch.autograd.gradcheck(
+        lambda a: dependent.given({"a": a}).value(z), a[:2].requires_grad_()
+    )
+
+
 def test_only_the_unbounded_normal_is_gaussian():
     assert [text for text in LAWS if prior(text).is_gaussian] == ["normal(1, 1/2)"]
 
@@ -91,6 +146,9 @@ def test_only_the_unbounded_normal_is_gaussian():
         ("normal(0)", "write normal(mean, sd)"),
         ("uniform(0, 1, lower=0)", "write uniform(a, b)"),
         ("normal(0, 0)", "must be positive"),
+        ("gamma(0, 1)", "the shape in 'gamma(0, 1)' must be positive"),
+        ("exponential(-1)", "must be positive"),
+        ("student_t(3, 1)", "write student_t(df, centre, scale)"),
         ("uniform(1, 1)", "needs a < b"),
         ("loguniform(0, 1)", "needs 0 < a < b"),
         ("normal(0, 1, lower=2, upper=1)", "no probability"),

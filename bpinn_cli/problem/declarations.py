@@ -11,12 +11,15 @@ from bpinn_cli.problem.document import Entry
 from bpinn_cli.problem.geometry.domain import Domain
 from bpinn_cli.problem.language.algebra import as_number, components
 from bpinn_cli.problem.language.calculus import Space
-from bpinn_cli.problem.language.expressions import Parser, field_symbols
+from bpinn_cli.problem.language.expressions import FUNCTIONALS, OPERATORS, Parser, field_symbols
+from bpinn_cli.problem.language.functions import FUNCTIONS
 from bpinn_cli.problem.language.syntax import names_in, normalise
 from bpinn_cli.problem.priors import DependentPrior, Prior, names_a_prior, parse_prior
+from bpinn_cli.problem.schema import FunctionPrior
 
 MAX_COORDINATES = 16
 SECTIONS = ("constants", "domain", "fields", "parameters", "definitions")
+FIELD_KEYS = ("of", "positive", "mean", "sd", "length")
 RESERVED = ("chain", "draw", "probe")
 
 
@@ -31,6 +34,7 @@ class Scope:
 
         self._constants(entries["constants"])
         self.domain = self._domain(sections["domain"])
+        self.functions: dict[str, FunctionPrior] = {}
         self.space, self.positive = self._fields(sections["fields"])
         self.priors = {
             name: self._prior(name, entry) for name, entry in entries["parameters"].items()
@@ -51,6 +55,26 @@ class Scope:
         if number <= 0:
             raise entry.error("this must be positive.")
         return number
+
+    def is_prior(self, entry: Entry) -> bool:
+        """Whether it is meant as one, even if misspelt."""
+        head, bracket, _ = normalise(entry.text()).partition("(")
+        known = (*FUNCTIONS, *OPERATORS, *FUNCTIONALS, *self.declared)
+        is_call = bool(bracket) and head.strip().isidentifier()
+        return names_a_prior(entry.text()) or (is_call and head.strip() not in known)
+
+    def number_or_prior(self, entry: Entry, is_signed: bool = False) -> float | Prior:
+        if not self.is_prior(entry):
+            if is_signed:
+                return self.numbers(entry, 1, "one number")[0]
+            return self.positive_number(entry)
+        with entry.located():
+            prior = parse_prior(entry.text(), self.parser)
+        if not isinstance(prior, Prior):
+            raise entry.error("only the priors under 'parameters' may use other parameters.")
+        if not (is_signed or prior.is_positive):
+            raise entry.error("this needs a positive prior, such as halfnormal(1).")
+        return prior
 
     def coordinate(self, entry: Entry, name: str) -> str:
         if name not in self.domain.coordinates:
@@ -112,7 +136,7 @@ class Scope:
         arguments, positive = {}, set()
         for name, entry in section.mapping().items():
             self._claim(name, entry)
-            keys = entry.mapping(("of", "positive"), ("of",)) if entry.is_mapping else {"of": entry}
+            keys = entry.mapping(FIELD_KEYS, ("of",)) if entry.is_mapping else {"of": entry}
             listed = {self.coordinate(x, normalise(x.text())) for x in keys["of"].items()}
             if not listed:
                 raise entry.error(
@@ -121,6 +145,14 @@ class Scope:
             arguments[name] = tuple(x for x in self.domain.coordinates if x in listed)
             if "positive" in keys and keys["positive"].flag():
                 positive.add(name)
+            if stated := [key for key in FIELD_KEYS[2:] if key in keys]:
+                is_signed = {"mean": name not in positive}
+                self.functions[name] = FunctionPrior(
+                    **{
+                        key: self.number_or_prior(keys[key], is_signed.get(key, False))
+                        for key in stated
+                    }
+                )
         if not arguments:
             raise section.error("declare at least one field.")
         return Space(self.domain.coordinates, arguments), frozenset(positive)

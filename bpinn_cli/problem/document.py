@@ -55,6 +55,12 @@ class Entry:
         key = f" ({self.path})" if self.path else ""
         return LocatedError(f"{self.origin}, line {self.node.start_mark.line + 1}{key}: {message}")
 
+    @property
+    def place(self) -> str:
+        """For a message about another entry."""
+        mark = self.node.start_mark
+        return f"line {mark.line + 1}" if mark else "the command line"
+
     @contextmanager
     def located(self) -> Iterator[None]:
         """Attach this place to any input error raised inside."""

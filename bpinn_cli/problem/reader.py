@@ -45,11 +45,21 @@ def parse_problem(
         root = changed(root, changes)
     sections = root.mapping(SECTIONS, required=("domain", "fields", "observations"))
     scope = Scope(sections)
-    relations = read_relations(scope, sections)
+    relations = read_relations(
+        scope,
+        sections.get("equations"),
+        sections["conditions"].items() if "conditions" in sections else (),
+    )
     truth = _truth(scope, sections["truth"]) if "truth" in sections else Truth({}, {})
     observations = read_observations(scope, sections["observations"], folder) if folder else ()
     problem = Problem(
-        scope.domain, scope.space, scope.positive, scope.priors, relations, observations
+        scope.domain,
+        scope.space,
+        scope.positive,
+        scope.priors,
+        relations,
+        observations,
+        scope.functions,
     )
     if folder:
         used = {jet.field for jet in jets_in(*problem.expressions)}

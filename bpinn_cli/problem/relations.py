@@ -1,45 +1,66 @@
 """The equations and conditions of a problem file, and the places where they hold."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 from sympy import Expr
 
 from bpinn_cli.errors import suggest
+from bpinn_cli.problem.contradictions import refuse_contradictions
 from bpinn_cli.problem.declarations import Scope
 from bpinn_cli.problem.document import Entry
+from bpinn_cli.problem.fluxes import fluxes_of
 from bpinn_cli.problem.geometry.domain import ROUNDING, Region
 from bpinn_cli.problem.language.calculus import Jet, jets_in, normal_symbol
+from bpinn_cli.problem.language.expressions import ONLY_REPORTED
+from bpinn_cli.problem.language.functions import at, integral
+from bpinn_cli.problem.language.jumps import piecewise
 from bpinn_cli.problem.language.syntax import normalise
 from bpinn_cli.problem.schema import Relation
 
 MAX_RELATIONS = 1_000
 
 
-def read_relations(scope: Scope, sections: dict[str, Entry]) -> tuple[Relation, ...]:
-    equations: list[Relation] = []
-    conditions: list[Relation] = []
+def read_relations(
+    scope: Scope, section: Entry | None, condition_entries: Sequence[Entry]
+) -> tuple[Relation, ...]:
+    stated: list[tuple[Entry, Relation]] = []
 
-    def add(relations: list[Relation], entry: Entry, new: list[Relation]) -> None:
-        relations += new
-        if len(equations) + len(conditions) > MAX_RELATIONS:
+    def add(entry: Entry, new: list[Relation]) -> None:
+        stated.extend((entry, relation) for relation in new)
+        if len(stated) > MAX_RELATIONS:
             raise entry.error(f"there are more than {MAX_RELATIONS:,} equations and conditions.")
 
-    for entry in sections["equations"].items() if "equations" in sections else ():
-        if entry is sections["equations"] and not entry.is_mapping and entry.text()[:1] == "-":
+    for entry in section.items() if section else ():
+        if entry is section and not entry.is_mapping and entry.text()[:1] == "-":
             raise entry.error("this '-' may be a sign or a list's dash. Start the line with '- '.")
-        add(equations, entry, _relations(scope, entry, (scope.domain.interior,)))
-    for entry in sections["conditions"].items() if "conditions" in sections else ():
+        add(entry, _relations(scope, entry, (scope.domain.interior,)))
+    equations = [relation for _, relation in stated]
+    for entry in condition_entries:
         if "periodic" in entry.mapping(("at", "holds", "periodic")):
             if len(keys := entry.mapping()) > 1:
                 raise entry.error("'periodic' is a condition of its own. Give it its own '- '.")
             for item in keys["periodic"].items():
-                add(conditions, item, _periodic(scope, item, equations))
+                add(item, _periodic(scope, item, equations))
         else:
             keys = entry.mapping(required=("at", "holds"))
             regions = read_regions(scope, keys["at"])
             for holds in keys["holds"].items() or [keys["holds"]]:
-                add(conditions, holds, _relations(scope, holds, regions))
-    return (*equations, *conditions)
+                add(holds, _relations(scope, holds, regions))
+    inside = [(entry, r.residual) for entry, r in stated if not r.is_condition]
+    fluxes = iter(fluxes_of(scope.space, inside))
+    stated = [
+        (
+            entry,
+            replace(
+                r, residual=piecewise(r.residual), fluxes=() if r.is_condition else next(fluxes)
+            ),
+        )
+        for entry, r in stated
+    ]
+    refuse_contradictions(stated, [name for name, p in scope.priors.items() if p.is_positive])
+    return tuple(relation for _, relation in stated)
 
 
 def read_regions(scope: Scope, entry: Entry) -> tuple[Region, ...]:
@@ -82,7 +103,9 @@ def _relations(scope: Scope, entry: Entry, regions: tuple[Region, ...]) -> list[
     with entry.located():
         residuals = scope.parser.residuals(entry.text())
     for residual in residuals:
-        if not jets_in(residual):
+        if residual.has(at, integral):
+            raise entry.error(ONLY_REPORTED)
+        if not jets_in(piecewise(residual)):
             raise entry.error("this equation involves no field.")
         check_normal(scope, entry, residual, regions)
     return [Relation(residual, region) for residual in residuals for region in regions]

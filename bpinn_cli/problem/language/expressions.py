@@ -19,8 +19,16 @@ from bpinn_cli.problem.language.algebra import (
     components,
     matrix,
 )
-from bpinn_cli.problem.language.calculus import Jet, Space, jets_in, normal_symbol
-from bpinn_cli.problem.language.functions import FUNCTIONS, maximum, minimum, step
+from bpinn_cli.problem.language.calculus import (
+    Jet,
+    Space,
+    input_symbol,
+    inputs_in,
+    jets_in,
+    normal_symbol,
+)
+from bpinn_cli.problem.language.functions import FUNCTIONS, at, integral, maximum, minimum
+from bpinn_cli.problem.language.jumps import across, crosses, piecewise
 from bpinn_cli.problem.language.limits import Budget
 from bpinn_cli.problem.language.syntax import DERIVATIVES, TOO_LONG, name_of, normalise, syntax_tree
 
@@ -29,12 +37,17 @@ MAX_TERMS = 10_000
 STEPS_PER_CALL = 5
 
 OPERATORS = ("diff", "grad", "div", "laplacian", "normal_diff", "sum", "min", "max", "dot")
+FUNCTIONALS = ("at", "integral")
+"""A name that the user declares wins over these."""
+ONLY_REPORTED = "at() and integral() work only in 'of', 'sigma' and 'derived'."
 
 
 class Parser:
     """Reads expressions over a space.
 
     `names` holds what has been declared so far, and `later` the names that are still to come.
+    `used` collects the names that were looked up. While `columns` is not None, an undeclared name
+    is a symbol, and is entered there with the complaint to make if no column has that name.
     """
 
     def __init__(self, space: Space, names: Mapping[str, Value]) -> None:
@@ -42,6 +55,8 @@ class Parser:
         self.space = space
         self.names: dict[str, Value] = {"pi": pi, "π": pi, **names}
         self.later: Collection[str] = ()
+        self.used: set[str] = set()
+        self.columns: dict[str, str] | None = None
         self.budget = Budget()
 
     def parse(self, text: str) -> Value:
@@ -56,18 +71,25 @@ class Parser:
             raise InputError("a number here is out of range.") from None
 
     def scalar(self, text: str) -> Expr:
-        return as_scalar(self.parse(text))
+        return as_scalar(piecewise(self.parse(text)))
+
+    def with_columns(self, text: str) -> tuple[Expr, dict[str, str]]:
+        """An expression that may use a file's columns, and those of them that it names."""
+        self.columns = columns = dict[str, str]()
+        try:
+            return self.scalar(text), columns
+        finally:
+            self.columns = None
 
     def number(self, text: str) -> float:
         return as_number(self.parse(text))
 
     def residuals(self, text: str) -> list[Expr]:
-        """Left side minus right side of an equation: one expression for each component."""
-        text = normalise(text)
-        sides = re.split("==?", text)
-        if len(sides) != 2 or sides[0].endswith(("<", ">", "!")) or not all(sides):
-            raise InputError(f"'{text[:80]}' must be one equation, of the form 'left = right'.")
-        left, right = (self.parse(side) for side in sides)
+        """Left side minus right side of an equation: one expression for each component.
+
+        Derivatives across a jump are still marked.
+        """
+        left, right = (self.parse(side) for side in sides_of(text))
         # A plain 0 stands for a vector of zeros too.
         left, right = (
             0 * other if side.is_Number and side.is_zero else side
@@ -95,6 +117,8 @@ class Parser:
                 return combine(node.op, self._visit(node.left), self._visit(node.right))
             case ast.List(elts=[_, *_]):
                 return matrix([self._visit(item) for item in node.elts])
+            case ast.Call(func=ast.Name(id=identifier)) if self._is_functional(name_of(identifier)):
+                return self._at(node) if name_of(identifier) == "at" else self._integral(node)
             case ast.Call(func=ast.Name(id=identifier), keywords=[]):
                 return self._call(name_of(identifier), node.args)
             case ast.Call(keywords=[]) if not isinstance(node.func, ast.Attribute):
@@ -108,16 +132,22 @@ class Parser:
 
     def _lookup(self, name: str) -> Value:
         if name in self.names:
+            self.used.add(name)
             return self.names[name]
         if name in self.later:
             raise InputError(f"only constants can be used here, and '{name}' is not one.")
         stem, along = self._shorthand(name)
         if not along:
-            raise InputError(f"unknown name '{name}'.{self._advice(name)}")
+            complaint = f"unknown name '{name}'.{self._advice(name)}"
         # Such a derivative is zero, and far more likely a name that was never declared.
-        if foreign := set(along) - self.space.varies_along(self.names[stem]):
-            raise InputError(f"unknown name '{name}': {stem} does not depend on {min(foreign)}.")
-        return self._derivative(self.names[stem], along)
+        elif foreign := set(along) - self.space.varies_along(self.names[stem]):
+            complaint = f"unknown name '{name}': {stem} does not depend on {min(foreign)}."
+        else:
+            return self._derivative(self._lookup(stem), along)
+        if self.columns is None:
+            raise InputError(complaint)
+        self.columns[name] = complaint
+        return Symbol(name)
 
     def _shorthand(self, name: str) -> tuple[str, list[str]]:
         """`u_xxt` as u and [x, x, t], and `u_depth_depth` as u and [depth, depth]."""
@@ -150,11 +180,15 @@ class Parser:
             return value.applyfunc(lambda entry: self._derivative(entry, along))
         if len(along) > MAX_ORDER:
             raise InputError(f"derivatives go up to order {MAX_ORDER}.")
+        if value.has(at, integral):
+            raise InputError("take the derivative inside at() or integral(), as in at(u_x, x=0).")
         for coordinate in along:
-            if any(jump.has(Symbol(coordinate)) for jump in value.atoms(step)):
-                raise InputError("step() has no derivative at its jump. Smooth it with tanh().")
-            self.budget.before_derivative(value, len(jets_in(value)))
-            value = self.budget.admit(self.space.derivative(value, coordinate))
+            plain = piecewise(value)
+            is_marked = crosses(self.space, plain, coordinate) or value.has(across)
+            self.budget.before_derivative(plain, len(jets_in(plain)))
+            slope = self.space.derivative(plain, coordinate)
+            marked = across(value, Symbol(coordinate), slope) if is_marked else slope
+            value = self.budget.admit(marked)
         if any(len(jet.along) > MAX_ORDER for jet in jets_in(value)):
             raise InputError(f"derivatives go up to order {MAX_ORDER}.")
         return value
@@ -194,9 +228,9 @@ class Parser:
     def _field_at(self, name: str, nodes: list[ast.expr]) -> Value:
         """`u(t, x)` is just u."""
         field = name if name in self.names else self._shorthand(name)[0]
-        if field in self.space.arguments:
+        if arguments := self.space.arguments.get(field) or self.space.inputs.get(field):
             given = [name_of(node.id) if isinstance(node, ast.Name) else "" for node in nodes]
-            if sorted(given) == sorted(self.space.arguments[field]):
+            if sorted(given) == sorted(arguments):
                 return self._lookup(name)
             raise InputError(
                 f"write {name} alone. A product needs a *, and the place of a condition goes "
@@ -204,7 +238,49 @@ class Parser:
             )
         if field in self.names:
             raise InputError(f"'{name}' is not a function. Write {name} alone, or {name}*(…).")
-        raise InputError(f"unknown function '{name}'.{suggest(name, [*FUNCTIONS, *OPERATORS])}")
+        known = [*FUNCTIONS, *OPERATORS, *FUNCTIONALS]
+        raise InputError(f"unknown function '{name}'.{suggest(name, known)}")
+
+    def _is_functional(self, name: str) -> bool:
+        return name in FUNCTIONALS and name not in self.names and name not in self.later
+
+    def _at(self, call: ast.Call) -> Expr:
+        if len(call.args) != 1 or not call.keywords:
+            raise InputError("write at(expression, coordinate=place), as in at(u, t=5, x=0).")
+        value = as_scalar(piecewise(self._visit(call.args[0])))
+        bound: list[Symbol] = []
+        for keyword in reversed(call.keywords):
+            coordinate = self._coordinate(name_of(keyword.arg or ""))
+            if coordinate in bound:
+                raise InputError(f"at() is given {coordinate} twice.")
+            bound.append(coordinate)
+        for coordinate, keyword in zip(bound, reversed(call.keywords), strict=True):
+            place = self._place(keyword.value)
+            if any(place.has(other) for other in bound if other != coordinate):
+                raise InputError("in at(), one place cannot use a coordinate that another sets.")
+            value = at(value, coordinate, place)
+        return value
+
+    def _integral(self, call: ast.Call) -> Expr:
+        match call:
+            case ast.Call(args=[body, ast.Name(id=identifier), low, high], keywords=[]):
+                value = as_scalar(piecewise(self._visit(body)))
+                coordinate = self._coordinate(name_of(identifier))
+                return integral(value, coordinate, self._place(low), self._place(high))
+        raise InputError("write integral(expression, coordinate, from, to).")
+
+    def _coordinate(self, name: str) -> Symbol:
+        if name not in self.space.coordinates:
+            raise InputError(
+                f"'{name}' is not a coordinate.{suggest(name, self.space.coordinates)}"
+            )
+        return Symbol(name)
+
+    def _place(self, node: ast.expr) -> Expr:
+        place = as_scalar(piecewise(self._visit(node)))
+        if jets_in(place) or inputs_in(place) or place.has(at, integral):
+            raise InputError("a place may use coordinates, parameters and columns, and no more.")
+        return place
 
     def _directions(self, arguments: list[Value]) -> list[str]:
         """`x, 2, t` as ['x', 'x', 't']."""
@@ -258,6 +334,17 @@ class Parser:
         return sympy.Add(*terms)
 
 
+def sides_of(equation: str) -> list[str]:
+    text = normalise(equation)
+    sides = re.split("==?", text)
+    if len(sides) > 2 and re.search(r"\bat\s*\(", text):
+        raise InputError(ONLY_REPORTED)
+    if len(sides) != 2 or sides[0].endswith(("<", ">", "!")) or not all(sides):
+        raise InputError(f"'{text[:80]}' must be one equation, of the form 'left = right'.")
+    return sides
+
+
 def field_symbols(space: Space) -> dict[str, Value]:
     coordinates = {name: Symbol(name) for name in space.coordinates}
-    return coordinates | {name: Jet(name).symbol for name in space.arguments}
+    inputs = {name: input_symbol(name) for name in space.inputs}
+    return coordinates | inputs | {name: Jet(name).symbol for name in space.arguments}
