@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pandas as pd
@@ -91,6 +92,13 @@ for line in sys.argv[1:]:
 def test_the_process_exits_with_the_commands_status():
     done = subprocess.run([sys.executable, "-m", "bpinn_cli", "run", "n=0"], capture_output=True)
     assert (done.returncode, done.stderr) == (2, b"bpinn: n=0: it must be greater than 0.\n")
+
+
+@pytest.mark.skipif(not find_spec("triton"), reason="this build of torch has no triton")
+def test_the_process_exits_quietly_once_torch_has_loaded_triton():
+    script = "import triton; from bpinn_cli.cli.main import main; main()"
+    done = subprocess.run([sys.executable, "-c", script, "init", "bar"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_a_gpu_that_is_not_there_is_refused(tmp_path):

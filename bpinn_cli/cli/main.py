@@ -76,5 +76,7 @@ def main() -> None:
     # garbage many times while they load and again at exit.
     gc.set_threshold(200_000)
     status = command(sys.argv[1:])
-    gc.freeze()
+    # torch's optimisers load triton, which prints a long list of leaks unless it is collected.
+    if "triton" not in sys.modules:
+        gc.freeze()
     sys.exit(status)
