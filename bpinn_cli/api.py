@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from bpinn_cli.errors import InputError, suggest
 from bpinn_cli.numerics.workers import cores
+from bpinn_cli.problem.objects import problem_from
 from bpinn_cli.problem.reader import read_problem
 from bpinn_cli.results.result import Result
 from bpinn_cli.run import Job, run
@@ -48,7 +49,14 @@ def built_in(name: str) -> Path:
 
 
 @cores()
-def fit(problem: str | Path, out: str | Path | None = None, **keys: Unpack[Keys]) -> Result:
-    """Sample a problem file's posterior into the run folder `out`, or go on with the run there."""
+def fit(
+    problem: str | Path | Mapping[str, Any], out: str | Path | None = None, **keys: Unpack[Keys]
+) -> Result:
+    """Sample a problem's posterior into the run folder `out`, or go on with the run there.
+
+    `problem` is a problem file, or a dict of its sections in which a `file` may be a DataFrame.
+    """
     folder = Path(out or f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
+    if isinstance(problem, Mapping):
+        return run(Job("problem", problem_from(problem), parse_settings(keys), folder))
     return run(Job(str(problem), read_problem(Path(problem)), parse_settings(keys), folder))

@@ -58,7 +58,7 @@ def run(job: Job, progress: Callable[[str], None] = lambda stage: None) -> Resul
     with folder.claim(meaning):
         # Another process may have finished it while the sampler was being built.
         if not folder.is_finished:
-            write_inputs(folder, job.source.text, inference.problem, settings)
+            write_inputs(folder, job.source, inference.problem, settings)
             start = load_checkpoint(folder, settings.device) or fresh
             report(start.stage)
             outcome, assessment = inference.run(start, on_step)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bpinn_cli.errors import InputError
-from bpinn_cli.problem import observations
+from bpinn_cli.problem.data import files
 from bpinn_cli.problem.description import describe
 from bpinn_cli.problem.language.calculus import show
 from bpinn_cli.problem.reader import MAX_BYTES, parse_problem, read_problem
@@ -152,10 +152,8 @@ def test_a_ball_with_time():
 
 
 def test_a_file_is_read_once_for_all_its_columns(read, monkeypatch):
-    reads, read_table = [], observations.read_table
-    monkeypatch.setattr(
-        observations, "read_table", lambda *args: reads.append(args) or read_table(*args)
-    )
+    reads, read_table = [], files.read_table
+    monkeypatch.setattr(files, "read_table", lambda *args: reads.append(args) or read_table(*args))
     more = "  - {file: data.csv, column: q (W/m), of: -theta*u_x}\n  - {file: data.csv, column: u}"
     problem = read("", more).problem
     assert len(reads) == 1

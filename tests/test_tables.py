@@ -14,9 +14,12 @@ from openpyxl import Workbook
 
 from bpinn_cli.errors import InputError
 from bpinn_cli.problem.data import sheets
-from bpinn_cli.problem.data.measurements import check_points, read_measurements, read_points
+from bpinn_cli.problem.data.measurements import measurements
+from bpinn_cli.problem.data.points import read_points
 from bpinn_cli.problem.data.tables import read_table
 from bpinn_cli.problem.geometry.domain import Domain
+from bpinn_cli.problem.language.calculus import Space
+from bpinn_cli.problem.schema import Problem
 
 CLEAN = "t,x,T\n0,0.5,-1.25\n30,0.125,2e-3\n"
 COLUMNS = {"t": [0, 30], "x": [0.5, 0.125], "T": [-1.25, 0.002]}
@@ -178,7 +181,7 @@ def test_size_limits(save, tmp_path, monkeypatch):
 
 def test_missing_measurements_are_counted_and_rounding_is_removed(save):
     path = save("t,x,T\n0,1.0005,7\n1,0,\n2,0,NA\n3,0\n4,0.5,8\n")
-    data = read_measurements(path, "T", DOMAIN, ["t", "x"], positive=False)
+    data = measurements(read_table(path, ["t", "x", "T"]), "T", DOMAIN, "normal")
     assert data.points.tolist() == [[0, 1], [4, 0.5]]
     assert (data.values.tolist(), data.missing) == ([7, 8], 3)
 
@@ -189,19 +192,19 @@ def test_missing_measurements_are_counted_and_rounding_is_removed(save):
         ("31,0,1", "line 2: t = 31 is outside the domain, [0, 30]"),
         ("1,,1", "line 2, column 'x': the coordinate is missing"),
         ("1,0,0", "line 2, column 'T': lognormal noise needs positive"),
-        ("1,0,", "column 'T' holds no measurements"),
     ],
 )
 def test_a_bad_measurement_is_located(save, row, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        read_measurements(save(f"t,x,T\n{row}\n"), "T", DOMAIN, ["t", "x"], positive=True)
+        measurements(read_table(save(f"t,x,T\n{row}\n"), ["t", "x", "T"]), "T", DOMAIN, "lognormal")
 
 
 def test_points_follow_the_domain_s_order(save):
-    assert read_points(save("x,t\n0.5,3\n"), DOMAIN).tolist() == [[3, 0.5]]
-    assert check_points(pd.DataFrame({"x": [0.5], "t": [3]}), DOMAIN).tolist() == [[3, 0.5]]
-    with pytest.raises(InputError, match="must be numbers"):
-        check_points(pd.DataFrame({"x": ["left"], "t": [3]}), DOMAIN)
+    problem = Problem(DOMAIN, Space(DOMAIN.coordinates, {}), frozenset(), {}, (), ())
+    assert read_points(save("x,t\n0.5,3\n"), problem).points.tolist() == [[3, 0.5]]
+    assert read_points(pd.DataFrame({"x": [0.5], "t": [3]}), problem).points.tolist() == [[3, 0.5]]
+    with pytest.raises(InputError, match="'left' is not a number"):
+        read_points(pd.DataFrame({"x": ["left"], "t": [3]}), problem)
 
 
 def test_a_formula_without_a_stored_value_is_refused_where_it_is_needed(tmp_path):

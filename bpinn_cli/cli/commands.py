@@ -31,13 +31,13 @@ def predict(folder: Path, points: Path) -> None:
         raise InputError(f"{folder} holds a sweep. Name the folder of one of its jobs.")
     summary = RunFolder(folder).summary()
     from bpinn_cli.results.result import Result
-    from bpinn_cli.results.tables import numbers_as_csv
+    from bpinn_cli.results.tables import frame_as_csv
 
     result = Result(folder, summary)
     table = result.predict(points)
     if result.status != "ok":
         warn(f"this run's status is {result.status}.")
-    sys.stdout.writelines(numbers_as_csv(list(table.columns), table.to_numpy()))
+    sys.stdout.writelines(frame_as_csv(table))
 
 
 def check(file: Path) -> None:

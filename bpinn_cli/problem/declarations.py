@@ -1,47 +1,89 @@
 """The sections that declare names: constants, domain, fields, parameters and definitions."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
+import torch
 from sympy import Symbol
 
 from bpinn_cli.errors import InputError, suggest
+from bpinn_cli.numerics.seeds import torch_generator
+from bpinn_cli.problem.clock import Clock
+from bpinn_cli.problem.data.files import Files
+from bpinn_cli.problem.data.stamps import read_stamp
 from bpinn_cli.problem.document import Entry
 from bpinn_cli.problem.geometry.domain import Domain
+from bpinn_cli.problem.interpolation import Input
 from bpinn_cli.problem.language.algebra import as_number, components
-from bpinn_cli.problem.language.calculus import Space
+from bpinn_cli.problem.language.calculus import TIME, Space
 from bpinn_cli.problem.language.expressions import FUNCTIONALS, OPERATORS, Parser, field_symbols
 from bpinn_cli.problem.language.functions import FUNCTIONS
 from bpinn_cli.problem.language.syntax import names_in, normalise
-from bpinn_cli.problem.priors import DependentPrior, Prior, names_a_prior, parse_prior
+from bpinn_cli.problem.priors import DependentPrior, Prior, names_a_prior, parse_prior, values_of
 from bpinn_cli.problem.schema import FunctionPrior
 
 MAX_COORDINATES = 16
-SECTIONS = ("constants", "domain", "fields", "parameters", "definitions")
+LATER = ("domain", "fields", "parameters", "inputs", "definitions")
+TRIAL_DRAWS = 256
 FIELD_KEYS = ("of", "positive", "mean", "sd", "length")
 RESERVED = ("chain", "draw", "probe")
 
 
 class Scope:
-    """What a problem file declares, and a parser that knows those names."""
+    """What a problem file declares, and a parser that knows those names.
 
-    def __init__(self, sections: dict[str, Entry]) -> None:
-        entries = {key: sections[key].mapping() if key in sections else {} for key in SECTIONS}
+    `entries` are by section and name. An input's arguments are in its file, so the parser knows
+    only the constants until the scope is completed with the inputs.
+    """
+
+    def __init__(
+        self, entries: dict[str, dict[str, Entry]], domain: Entry, fields: Entry, files: Files
+    ) -> None:
+        self.entries, self.files = entries, files
         self.declared: dict[str, Entry] = {}
         self.parser = Parser(Space((), {}), {})
-        self.parser.later = {name for key in SECTIONS[1:] for name in entries[key]}
+        self.parser.later = {name for key in LATER for name in entries[key]}
+        self.clock: Clock | None = None
+        self.functions: dict[str, FunctionPrior] = {}
 
         self._constants(entries["constants"])
-        self.domain = self._domain(sections["domain"])
-        self.functions: dict[str, FunctionPrior] = {}
-        self.space, self.positive = self._fields(sections["fields"])
-        self.priors = {
-            name: self._prior(name, entry) for name, entry in entries["parameters"].items()
-        }
+        self.domain = self._domain(domain)
+        self.space, self.positive = self._fields(fields)
+        self.each = [name for name, entry in entries["parameters"].items() if _is_each(entry)]
+        self.priors = self._priors(entries["parameters"])
+        for name, entry in entries["inputs"].items():
+            self._claim(name, entry)
+
+    def complete(self, inputs: Mapping[str, Input]) -> None:
+        self.space = replace(
+            self.space,
+            inputs={name: known.arguments for name, known in inputs.items()},
+            held=frozenset(name for name, known in inputs.items() if known.hold),
+        )
         self.parser.space, self.parser.later = self.space, ()
         self.parser.names |= field_symbols(self.space) | {p: Symbol(p) for p in self.priors}
-        self._define(entries["definitions"])
+        self._define(self.entries["definitions"])
+
+    def interval(self, coordinate: str) -> tuple[float, float]:
+        axis = self.domain.coordinates.index(coordinate)
+        return self.domain.lower[axis], self.domain.upper[axis]
+
+    def times(self, stamps: list[str]) -> list[float]:
+        if not (stamps and self.clock):
+            return []
+        end = self.interval(TIME)[1]
+        return list(self.files.calendar.times(stamps, self.clock, end, lambda row: "").tolist())
+
+    def place(self, coordinate: str, text: str) -> float:
+        """A coordinate's value, which for t may be a date."""
+        if coordinate == TIME and self.clock and read_stamp(text):
+            return self.times([text])[0]
+        return self.parser.number(text)
+
+    def show(self, coordinate: str, value: float) -> str:
+        return self.clock.show(value) if self.clock and coordinate == TIME else f"{value:.10g}"
 
     def numbers(self, entry: Entry, count: int, form: str) -> list[float]:
         with entry.located():
@@ -82,12 +124,20 @@ class Scope:
             raise entry.error(f"'{name}' is not a coordinate.{hint}")
         return name
 
+    def check_reportable(self, name: str, entry: Entry) -> None:
+        self._check_new(name, entry)
+        if name in RESERVED or name in (f"{field}_probe" for field in self.space.arguments):
+            raise entry.error(f"the results use the name '{name}'. Choose another.")
+
     def _claim(self, name: str, entry: Entry) -> None:
+        self._check_new(name, entry)
+        self.declared[name] = entry
+
+    def _check_new(self, name: str, entry: Entry) -> None:
         if not (name.isidentifier() and re.fullmatch(r"\w+", name)):
             raise entry.error(f"'{name}' cannot be a name. Use letters, digits and _.")
         if name in self.declared:
             raise entry.error(f"'{name}' is already declared, as {self.declared[name].path}.")
-        self.declared[name] = entry
 
     def _constants(self, entries: dict[str, Entry]) -> None:
         for entry in entries.values():
@@ -105,7 +155,7 @@ class Scope:
     def _domain(self, section: Entry) -> Domain:
         extents: dict[str, tuple[float, float]] = {}
         ball: tuple[int, ...] = ()
-        for name, entry in section.mapping().items():
+        for name, entry in self.entries["domain"].items():
             if name == "ball" and entry.is_mapping:
                 axes = self._ball(entry)
                 # A ball in one dimension is an interval.
@@ -113,7 +163,7 @@ class Scope:
                 extents |= axes
                 continue
             self._claim(name, entry)
-            low, high = self.numbers(entry, 2, "an interval such as [0, 1]")
+            low, high = self._ends(name, entry)
             if not low < high:
                 raise entry.error("an interval's first end must be below its second.")
             extents[name] = (low, high)
@@ -121,6 +171,23 @@ class Scope:
             raise section.error(f"give 1 to {MAX_COORDINATES} coordinates.")
         lower, upper = zip(*extents.values(), strict=True)
         return Domain(tuple(extents), lower, upper, ball)
+
+    def _ends(self, name: str, entry: Entry) -> list[float]:
+        calendar = self.files.calendar
+        ends = [item.text() for item in entry.items()] if entry.is_list else []
+        # Without a unit of time, only what cannot be arithmetic is taken for a date.
+        dates = [
+            e
+            for e in ends
+            if read_stamp(e) and (calendar.unit or (re.search(r"\d{4}\b", e) and not e.isdigit()))
+        ]
+        if not dates:
+            return self.numbers(entry, 2, "an interval such as [0, 1]")
+        if name != TIME or len(ends) != 2:
+            raise entry.error("only the interval of t can have dates, and it has two.")
+        with entry.located():
+            self.clock, end = calendar.interval(ends)
+        return [0.0, end]
 
     def _ball(self, entry: Entry) -> dict[str, tuple[float, float]]:
         keys = entry.mapping(("coordinates", "radius", "centre"), ("coordinates", "radius"))
@@ -157,14 +224,37 @@ class Scope:
             raise section.error("declare at least one field.")
         return Space(self.domain.coordinates, arguments), frozenset(positive)
 
-    def _prior(self, name: str, entry: Entry) -> Prior | DependentPrior:
-        self._claim(name, entry)
-        if name in RESERVED or name in (f"{field}_probe" for field in self.space.arguments):
-            raise entry.error(f"the results use the name '{name}'. Choose another.")
-        if entry.is_mapping:
-            raise entry.error("write a prior such as normal(0, 1).")
-        with entry.located():
-            return parse_prior(entry.text(), self.parser)
+    def _priors(self, entries: dict[str, Entry]) -> dict[str, Prior | DependentPrior]:
+        """The shared parameters come first."""
+        constants, priors = self.parser.names, {}
+        self.parser.names = constants | {name: Symbol(name) for name in entries}
+        for name, entry in entries.items():
+            self.check_reportable(name, entry)
+            self._claim(name, entry)
+            stated = entry.mapping()["prior"] if entry.is_mapping else entry
+            with stated.located():
+                priors[name] = parse_prior(stated.text(), self.parser)
+        self.parser.names = constants
+        parents = {n: p.parents for n, p in priors.items() if isinstance(p, DependentPrior)}
+        for name, own in parents.items():
+            for parent in (parent for parent in own if parent in self.each):
+                raise entries[name].error(f"a prior may use only shared parameters, not {parent}.")
+        order = _sorted(parents, entries)
+        if parents:
+            shape, generator = (TRIAL_DRAWS, len(priors)), torch_generator(0)
+            draws = values_of(priors, torch.randn(shape, generator=generator, dtype=torch.float64))
+            for name in (name for name in order if draws[name].isnan().any()):
+                raise entries[name].error(
+                    f"{priors[name].text} is not a prior for some likely values of "
+                    f"{' and '.join(parents[name])}. An sd, a scale or what is inside log() "
+                    "needs a positive prior, and bounds must be in order."
+                )
+        return {name: priors[name] for name in sorted(priors, key=self.each.__contains__)}
+
+
+def _is_each(entry: Entry) -> bool:
+    keys = entry.mapping(("prior", "each"), ("prior",)) if entry.is_mapping else {}
+    return "each" in keys and keys["each"].flag()
 
 
 def in_order(entries: dict[str, Entry]) -> Iterator[tuple[str, Entry]]:
@@ -175,8 +265,12 @@ def in_order(entries: dict[str, Entry]) -> Iterator[tuple[str, Entry]]:
             words = names_in(entry.text())
         stems = {w[:i] for w in words - entries.keys() for i in range(len(w)) if w[i] == "_"}
         needs[name] = sorted((words | (stems - {name})) & entries.keys())
+    return iter([(name, entries[name]) for name in _sorted(needs, entries)])
+
+
+def _sorted(needs: Mapping[str, Iterable[str]], entries: dict[str, Entry]) -> list[str]:
     try:
-        return iter([(name, entries[name]) for name in TopologicalSorter(needs).static_order()])
+        return list(TopologicalSorter(needs).static_order())
     except CycleError as error:
         cycle = error.args[1][::-1]
         raise entries[cycle[0]].error(f"this is circular: {' uses '.join(cycle[:9])}.") from None

@@ -83,7 +83,7 @@ def read_regions(scope: Scope, entry: Entry) -> tuple[Region, ...]:
             raise entry.error(f"'{name}' is given twice. Write one entry for each face.")
         low, high = domain.lower[axis], domain.upper[axis]
         with entry.located():
-            place = scope.parser.number(value)
+            place = scope.place(name, value)
         ends = [end for end in (low, high) if abs(place - end) <= ROUNDING * (high - low)]
         if not (ends or low < place < high):
             raise entry.error(f"{part.strip()} is outside the domain, {domain.extent(axis)}.")

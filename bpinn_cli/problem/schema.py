@@ -252,6 +252,16 @@ class Problem:
         return [r.residual for r in self.relations] + [o.of for o in self.observations]
 
     @property
+    def all_expressions(self) -> list[Expr]:
+        """Also those of fluxes, noise levels, events and derived values."""
+        return [
+            *(e for relation in self.relations for e in (relation.residual, *relation.fluxes)),
+            *(e for observation in self.observations for e in observation.expressions),
+            *(e for event in self.events for e in (event.time, event.value)),
+            *self.derived.values(),
+        ]
+
+    @property
     def size(self) -> int:
         return sum(len(observation.data.values) for observation in self.observations)
 

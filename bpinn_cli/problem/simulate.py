@@ -3,19 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from sympy import Expr
 from torch import Tensor
 
 from bpinn_cli.errors import InputError
 from bpinn_cli.numerics.seeds import torch_generator
+from bpinn_cli.problem.experiments import with_observations
 from bpinn_cli.problem.geometry.domain import Region
 from bpinn_cli.problem.language.calculus import jets_in
-from bpinn_cli.problem.language.formula import evaluate
-from bpinn_cli.problem.schema import Design, Measurements, Observation, Problem, Truth, geometry
+from bpinn_cli.problem.places import evaluate_known
+from bpinn_cli.problem.schema import COUNTS, Design, Measurements, Observation, Problem, Truth
 
 DEFAULT_COUNT = 1000
 MAX_COUNT = 10_000_000
+LARGEST_MEAN = 1e15
+"""Above this, a float no longer holds every whole number."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ def is_known(expression: Expr, problem: Problem, truth: Truth) -> bool:
 
 
 def require_truth(observation: Observation, problem: Problem, truth: Truth) -> None:
-    for symbol in sorted(observation.of.free_symbols, key=str):
+    for symbol in sorted({s for e in observation.expressions for s in e.free_symbols}, key=str):
         if not is_known(symbol, problem, truth):
             unknown = symbol.name.partition("[")[0]
             raise InputError(f"simulating '{observation.name}' needs a 'truth' for {unknown}.")
@@ -52,20 +56,37 @@ def true_values(
     """The expression on the true fields, at the true parameters unless others are given."""
     solved = problem.space.substitute(expression, truth.fields)
     values = {name: points.new_tensor(value) for name, value in truth.parameters.items()}
-    values |= geometry(problem, points, solved) | dict(parameters or {})
-    return evaluate(solved, values, points[:, 0])
+    return evaluate_known(solved, points, problem, values | dict(parameters or {}))
 
 
 def simulate(problem: Problem, truth: Truth, experiment: Experiment) -> Problem:
     """The problem with data, and a known noise level, in each observation that has a design."""
-    if not any(isinstance(observation.source, Design) for observation in problem.observations):
+    designed = [o for o in problem.observations if isinstance(o.source, Design)]
+    if not designed:
         for key in ("n", "n_boundary", "noise", "sigma"):
             if getattr(experiment, key) is not None:
                 raise InputError(
                     f"'{key}' is for simulated data, and this problem reads all its data from "
                     "files. A known noise level goes in the problem file, as 'sigma'."
                 )
+        return problem
+    if all(o.noise in COUNTS for o in designed) and (experiment.noise or experiment.sigma):
+        raise InputError(
+            "'noise' and 'sigma' do not apply to counts, whose spread is their mean's."
+        )
     generator = torch_generator(experiment.seed)
+    if not problem.experiments:
+        return _with_data(problem, truth, experiment, generator)
+    parts = {
+        label: _with_data(part, truth.experiments[label], experiment, generator)
+        for label, part in problem.experiments.items()
+    }
+    return with_observations(problem, parts)
+
+
+def _with_data(
+    problem: Problem, truth: Truth, experiment: Experiment, generator: torch.Generator
+) -> Problem:
     observations = tuple(
         _simulate(observation, observation.source, problem, truth, experiment, generator)
         if isinstance(observation.source, Design)
@@ -94,16 +115,17 @@ def _simulate(
             raise InputError(f"the truth gives '{name}' a value that is not {kind}.")
         return values
 
-    sigma = design.sigma or experiment.sigma
-    if sigma is None and experiment.noise is not None:
+    is_count = observation.noise in COUNTS
+    sigma: float | Expr | None = None if is_count else design.sigma or experiment.sigma
+    if sigma is None and experiment.noise is not None and not is_count:
         points, weights = quadrature_over(design.regions, 4096)
         values = signal(points)
         spread = float((weights @ (values - weights @ values) ** 2).sqrt())
         if spread <= 1e-12 * float(values.abs().max()) or spread < 1e-14:
             raise InputError(f"the true '{name}' is constant, so give 'sigma' instead of 'noise'.")
         sigma = experiment.noise * spread
-    if sigma is None:
-        if not isinstance(observation.sigma, float):
+    if sigma is None and not is_count:
+        if observation.infers_sigma:
             raise InputError(f"simulating '{name}' needs a noise level. Give 'noise' or 'sigma'.")
         sigma = observation.sigma
 
@@ -112,11 +134,38 @@ def _simulate(
     if count and count > MAX_COUNT:
         raise InputError(f"simulated data are limited to {MAX_COUNT:,} points.")
     points = _sensors(design, count or DEFAULT_COUNT, generator)
-    values = signal(points) + sigma * torch.randn(
-        len(points), generator=generator, dtype=points.dtype
-    )
+    means = signal(points)
+    if is_count:
+        if not ((means >= 0) & (means < LARGEST_MEAN)).all():
+            raise InputError(f"the truth gives the count '{name}' a mean that is negative or huge.")
+        return replace(
+            observation, source=Measurements(points, _counts(observation, means, generator))
+        )
+    assert sigma is not None
+    size = true_values(sigma, points, problem, truth) if isinstance(sigma, Expr) else sigma
+    if not (torch.as_tensor(size) > 0).all():
+        raise InputError(f"the truth gives '{name}' a sigma that is not positive.")
+    errors = torch.randn(len(points), generator=generator, dtype=points.dtype)
+    if observation.noise == "student_t":
+        assert isinstance(observation.shape, float)
+        errors /= _unit_gamma(observation.shape / 2, len(points), generator).sqrt()
+    values = means + size * errors
     data = Measurements(points, values.exp() if observation.lognormal else values)
-    return replace(observation, sigma=float(sigma), source=data)
+    return replace(
+        observation, sigma=sigma if isinstance(sigma, Expr) else float(sigma), source=data
+    )
+
+
+def _counts(observation: Observation, means: Tensor, generator: torch.Generator) -> Tensor:
+    if isinstance(observation.shape, float):
+        means = means * _unit_gamma(observation.shape, len(means), generator)
+    return torch.poisson(means, generator)
+
+
+def _unit_gamma(shape: float, count: int, generator: torch.Generator) -> Tensor:
+    """Gamma draws of mean one. torch's own take no generator."""
+    seed = int(torch.randint(2**62, (), generator=generator))
+    return torch.from_numpy(np.random.default_rng(seed).gamma(shape, 1 / shape, count))
 
 
 def _shares(regions: tuple[Region, ...]) -> Tensor:

@@ -17,6 +17,7 @@ from sympy import Expr
 from bpinn_cli.errors import InputError
 from bpinn_cli.inference import Inference
 from bpinn_cli.problem.geometry.domain import Region
+from bpinn_cli.problem.interpolation import Input
 from bpinn_cli.problem.priors import DependentPrior, Prior
 from bpinn_cli.problem.reader import ProblemFile, parse_problem
 from bpinn_cli.problem.schema import Observation, Problem, Truth
@@ -107,11 +108,15 @@ def _spelt_out(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _digests(problem: Problem, truth: Truth) -> dict[str, str]:
-    known = _entries(
+    return {"problem": _digest(_problem(problem)), "truth": _digest(_truth(truth))}
+
+
+def _truth(truth: Truth) -> dict[str, object]:
+    return _entries(
         parameters={name: _number(value) for name, value in truth.parameters.items()},
         fields={name: _expression(value) for name, value in truth.fields.items()},
+        experiments={name: _truth(own) for name, own in truth.experiments.items()},
     )
-    return {"problem": _digest(_problem(problem)), "truth": _digest(known)}
 
 
 def _digest(form: object) -> str:
@@ -134,14 +139,49 @@ def _problem(problem: Problem) -> dict[str, object]:
         positive=sorted(problem.positive),
         parameters=[(name, _prior(prior)) for name, prior in problem.parameters.items()],
         relations=[
-            _entries(residual=_expression(r.residual), at=_region(r.region), twin=_region(r.twin))
+            _entries(
+                residual=_expression(r.residual),
+                at=_region(r.region),
+                twin=_region(r.twin),
+                fluxes=[*map(_expression, r.fluxes)],
+            )
             for r in problem.relations
         ],
         observations=[
-            _entries(name=o.name, of=_expression(o.of), noise="lognormal" * o.lognormal)
+            _entries(
+                name=o.name,
+                of=_expression(o.of),
+                noise=o.noise != "normal" and o.noise,
+                shape=_stated(o.shape),
+            )
             for o in problem.observations
         ],
+        functions={
+            name: _entries(mean=_stated(p.mean), sd=_stated(p.sd), length=_stated(p.length))
+            for name, p in problem.functions.items()
+        },
+        inputs={name: _input(known) for name, known in problem.inputs.items()},
+        events=[(_expression(e.time), e.jet, _expression(e.value)) for e in problem.events],
+        derived=[(name, _expression(value)) for name, value in problem.derived.items()],
+        clock=problem.clock and (problem.clock.start.isoformat(), problem.clock.unit),
+        experiments=[(name, _problem(part)) for name, part in problem.experiments.items()],
+        split_by=problem.split_by,
     )
+
+
+def _input(known: Input) -> dict[str, object]:
+    arrays = (*known.knots.values(), known.values)
+    return _entries(
+        arguments=known.arguments, hold=known.hold, table=_hash(a.tobytes() for a in arrays)
+    )
+
+
+def _stated(value: float | Prior | Expr | None) -> object:
+    if isinstance(value, Prior):
+        return _prior(value)
+    if isinstance(value, Expr):
+        return _expression(value)
+    return None if value is None else _number(value)
 
 
 def _region(region: Region | None) -> dict[str, object] | None:
@@ -195,12 +235,16 @@ def _expression(expression: Expr) -> object:
 
 def _data_digest(problem: Problem) -> str:
     def form(observation: Observation) -> dict[str, object]:
-        sigma = observation.sigma
+        data = observation.data
         return _entries(
-            sigma=_prior(sigma) if isinstance(sigma, Prior) else sigma and _number(sigma),
+            sigma=_stated(observation.sigma),
             measurements=_hash([_measurements(observation)]),
+            columns={name: _hash([x.numpy().tobytes()]) for name, x in data.columns.items()},
+            censored=data.censored is not None and _hash([data.censored.numpy().tobytes()]),
         )
 
+    if problem.experiments:
+        return _digest([_data_digest(part) for part in problem.parts])
     return _digest([form(observation) for observation in problem.observations])
 
 

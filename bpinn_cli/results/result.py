@@ -7,13 +7,12 @@ from typing import Any
 from zipfile import BadZipFile
 
 import pandas as pd
-import torch
 import xarray
 
 from bpinn_cli.analysis.prediction import Predictor
 from bpinn_cli.errors import InputError
 from bpinn_cli.numerics.workers import cores
-from bpinn_cli.problem.data.measurements import check_points, read_points
+from bpinn_cli.problem.data.points import read_points
 from bpinn_cli.problem.reader import ProblemFile, read_problem
 from bpinn_cli.results.folder import RunFolder
 from bpinn_cli.results.networks import load_networks
@@ -57,15 +56,11 @@ class Result:
     def predict(self, points: pd.DataFrame | str | Path) -> pd.DataFrame:
         """The points, then each field's `_mean`, `_sd`, `_q025` and `_q975` there.
 
-        `points` is a table, or the file of one, with a column for each coordinate.
+        `points` is a table, or the file of one, with a column for each coordinate. Time
+        stamps come back as dates.
         """
-        domain = self.problem_file.problem.domain
-        given = (
-            check_points(points, domain)
-            if isinstance(points, pd.DataFrame)
-            else read_points(Path(points), domain)
-        )
+        problem = self.problem_file.problem
+        given = read_points(points if isinstance(points, pd.DataFrame) else Path(points), problem)
         with cores():
-            bands = self.predictor.bands(domain.clamp(given))
-        table = torch.column_stack([given, *bands.values()]).numpy()
-        return pd.DataFrame(table, columns=[*domain.coordinates, *bands])
+            bands = self.predictor.bands(problem.domain.clamp(given.points))
+        return pd.DataFrame(given.shown | {name: band.numpy() for name, band in bands.items()})

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic_core import to_json
@@ -14,6 +14,9 @@ from pydantic_core import to_json
 from bpinn_cli.results.folder import write_text
 from bpinn_cli.results.latex import for_latex
 from bpinn_cli.results.text import for_markdown, for_spreadsheet, printable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 type Row = Mapping[str, Any]
 ROWS_AT_ONCE = 20_000
@@ -118,6 +121,18 @@ def as_csv(rows: Sequence[Row]) -> str:
     """With every digit of each number."""
     columns = _columns(rows)
     return _csv_lines([columns, *(map(row.get, columns) for row in rows)])
+
+
+def frame_as_csv(frame: pd.DataFrame) -> Iterator[str]:
+    """Numbers, dates and names, piece by piece."""
+    others = [name for name in frame if frame[name].dtype.kind != "f"]
+    if not others:
+        yield from numbers_as_csv(list(frame.columns), frame.to_numpy())
+        return
+    yield _csv_lines([frame.columns])
+    frame = frame.astype(dict.fromkeys(others, str))
+    for start in range(0, len(frame), ROWS_AT_ONCE):
+        yield _csv_lines(frame[start : start + ROWS_AT_ONCE].itertuples(index=False))
 
 
 def numbers_as_csv(columns: Sequence[str], numbers: np.ndarray) -> Iterator[str]:

@@ -10,6 +10,8 @@ import numpy as np
 import yaml
 
 from bpinn_cli.analysis.assessment import Assessment
+from bpinn_cli.problem.data.files import STORED
+from bpinn_cli.problem.reader import ProblemFile
 from bpinn_cli.problem.schema import Problem
 from bpinn_cli.results.folder import (
     CHECKPOINT,
@@ -43,8 +45,12 @@ PACKAGES = (
 )
 
 
-def write_inputs(folder: RunFolder, text: str, problem: Problem, settings: Settings) -> None:
-    write_text(folder / PROBLEM, text)
+def write_inputs(
+    folder: RunFolder, source: ProblemFile, problem: Problem, settings: Settings
+) -> None:
+    write_text(folder / PROBLEM, source.text)
+    if source.tables:
+        write_text(folder / STORED, json.dumps(source.tables))
     write_text(folder / "config.yaml", yaml.safe_dump(settings.model_dump(), sort_keys=False))
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
     write_text(folder / "versions.json", json.dumps(versions, indent=2))

@@ -1,83 +1,60 @@
 """Points and measurements from a table, checked against the domain."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from bpinn_cli.errors import InputError
-from bpinn_cli.problem.data.tables import Table, read_table
+from bpinn_cli.problem.data.numerals import OR_EQUAL
+from bpinn_cli.problem.data.tables import Table
 from bpinn_cli.problem.geometry.domain import Domain
-from bpinn_cli.problem.schema import Measurements
-
-if TYPE_CHECKING:
-    import pandas as pd
+from bpinn_cli.problem.schema import COUNTS, Measurements, Noise
 
 
-def read_points(path: Path, domain: Domain) -> Tensor:
-    """The points as the file gives them, which may be outside the domain by rounding."""
-    table = read_table(path, domain.coordinates)
-    return _points(path, table, domain, np.ones(len(table.lines), dtype=bool))
-
-
-def check_points(frame: pd.DataFrame, domain: Domain) -> Tensor:
-    """The same for points that are already in memory. Their "lines" count from one."""
-    for name in domain.coordinates:
-        if name not in frame:
-            raise InputError(f"the points have no column '{name}'.")
-    try:
-        columns = {name: frame[name].to_numpy(float, copy=True) for name in domain.coordinates}
-    except (TypeError, ValueError) as error:
-        raise InputError(f"the points must be numbers: {error}.") from None
-    table = Table(columns, np.arange(1, len(frame) + 1))
-    return _points("the points", table, domain, np.ones(len(frame), dtype=bool))
-
-
-def read_measurements(
-    path: Path,
-    column: str,
-    domain: Domain,
-    needed: Sequence[str],
-    positive: bool,
-    read: Callable[[Path, Sequence[str], Sequence[str]], Table] = read_table,
+def measurements(
+    table: Table, column: str, domain: Domain, noise: Noise, others: Sequence[str] = ()
 ) -> Measurements:
-    """One column and its points. Only the `needed` coordinates must have columns."""
-    optional = [name for name in domain.coordinates if name not in needed]
-    table = read(path, [*needed, column], optional)
-    values = table.columns[column]
-    present = ~np.isnan(values)
-    if not present.any():
-        raise InputError(f"{path}: column '{column}' holds no measurements.")
-    if positive and (values <= 0).any():
-        raise InputError(
-            f"{path}, line {table.lines[np.argmax(values <= 0)]}, column '{column}': "
-            "lognormal noise needs positive measurements."
-        )
-    points = domain.clamp(_points(path, table, domain, present))
-    return Measurements(points, torch.from_numpy(values[present]), path.name, int((~present).sum()))
+    """The rows that have a value in `column`, with the `others` that expressions use."""
+    total, table = len(table.lines), table.rows(~np.isnan(table.columns[column]))
+    values, sides = table.columns[column], table.censored.get(column)
+    if noise == "lognormal":
+        table.refuse(values <= 0, column, "lognormal noise needs positive measurements.")
+    if noise in COUNTS:
+        is_count = (values >= 0) & (values == np.round(values))
+        table.refuse(~is_count, column, f"{noise} noise needs counts: whole numbers from 0 up.")
+        if sides is not None:
+            values = values - np.sign(sides) * (np.abs(sides) == OR_EQUAL)
+            says_nothing = ((sides < 0) & (values < 1)) | (values < 0)
+            table.refuse(says_nothing, column, "no count is below 0.")
+    for name in others:
+        table.refuse(np.isnan(table.columns[name]), name, f"the row's '{column}' needs this value.")
+    return Measurements(
+        domain.clamp(points_in(table, domain)),
+        torch.from_numpy(values),
+        Path(table.origin).name,
+        total - len(values),
+        {name: torch.from_numpy(table.columns[name]) for name in others},
+        None if sides is None else torch.from_numpy(np.sign(sides)),
+        table.lines,
+    )
 
 
-def _points(path: Path | str, table: Table, domain: Domain, rows: np.ndarray) -> Tensor:
-    lines = table.lines[rows]
-    points = domain.centre.repeat(len(lines), 1)
+def points_in(table: Table, domain: Domain) -> Tensor:
+    """A coordinate that has no column is put at the centre."""
+    points = domain.centre.repeat(len(table.lines), 1)
     for axis, name in enumerate(domain.coordinates):
         if name in table.columns:
-            points[:, axis] = torch.from_numpy(table.columns[name][rows])
-    if len(empty := points.isnan().nonzero()):
-        row, axis = empty[0].tolist()
-        raise InputError(
-            f"{path}, line {lines[row]}, column '{domain.coordinates[axis]}': "
-            "the coordinate is missing."
-        )
+            table.refuse(np.isnan(table.columns[name]), name, "the coordinate is missing.")
+            points[:, axis] = torch.from_numpy(table.columns[name])
     if len(outside := domain.outside(points).nonzero()):
         row, axis = outside[0].tolist()
         axes = domain.ball if axis in domain.ball else (axis,)
         place = ", ".join(f"{domain.coordinates[i]} = {points[row, i]:.10g}" for i in axes)
         raise InputError(
-            f"{path}, line {lines[row]}: {place} is outside the domain, "
+            f"{table.where(row)}{place} is outside the domain, "
             f"{'the ball' if axis in domain.ball else domain.extent(axis)}."
         )
     return points

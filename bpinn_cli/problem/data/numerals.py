@@ -10,24 +10,34 @@ import numpy as np
 from bpinn_cli.errors import InputError
 from bpinn_cli.problem.data.sheets import UNCOMPUTED
 
-MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", "\u2013", "\u2014")
+MISSING = ("", ".", "na", "n/a", "nan", "null", "none", "#n/a", "-", "\u2013", "\u2014")
+
+OR_EQUAL = 2
+_SIDES = (
+    {"<": -1, ">": 1} | dict.fromkeys(["<=", "≤"], -OR_EQUAL) | dict.fromkeys([">=", "≥"], OR_EQUAL)
+)
+_LIMIT = re.compile(r"\s*([<>]=?|[≤≥])\s*([-+\u2212]?[.,]?\d.*)", re.DOTALL)
 
 # Cells are searched as one text, each after a NUL. In 1,200 or 1.200 the mark may group digits.
 _GROUPED = r"\s*[-+]?[1-9]\d{{0,2}}[{0}]\d{{3}}\s*(?:\0|$)"
 _DOUBTFUL = {mark: re.compile(r"\0" + _GROUPED.format(mark)) for mark in ".,"}
 _DECIMAL = {
-    mark: re.compile(rf"\0(?!{_GROUPED.format(mark)})[^\0{mark}]*[{mark}]") for mark in ".,"
+    mark: re.compile(rf"\0(?!{_GROUPED.format(mark)})[^\0{mark}]*(\d[{mark}]|[{mark}]\d)")
+    for mark in ".,"
 }
 _HINTS = {
     r"[-+]?\d{1,3}([\s.,']\d{3})+([.,]\d+)?": " Save it without a thousands separator.",
-    r"\d+[-/.]\d+[-/.]\d+.*|\d+:\d\d.*": " Give dates and times as numbers, such as seconds.",
+    r"\d+[-/.]\d+[-/.]\d+.*|\d+:\d\d.*": (
+        " Give dates and times as numbers, or give a 'time_unit' and two dates as t's interval."
+    ),
+    r"(?i)<?\s*(b?lod|l?loq|blq|bql|bdl|n\.?d\.?)": " Write the limit itself, as in <0.05.",
 }
 
 
 class Numerals:
     """Converts a table piece by piece, and then judges whether its marks were decimal marks."""
 
-    def __init__(self, path: Path, separator: str) -> None:
+    def __init__(self, path: Path | str, separator: str) -> None:
         self._path = path
         self._usual_mark = "," if separator == ";" else "."
         self._decimal_marks: set[str] = set()
@@ -64,7 +74,7 @@ class Numerals:
             try:
                 values.append(float(cell))
             except ValueError:
-                if cell.strip().casefold() not in MISSING:
+                if cell.strip().casefold() not in MISSING or "," in cells[row]:
                     raise refusal(row, f"is not a number.{_hint(cells[row])}") from None
                 values.append(math.nan)
         if (infinite := np.isinf(numbers := np.array(values))).any():
@@ -77,6 +87,17 @@ class Numerals:
         for mark, doubt in self._doubts.items():
             if decimal != {mark}:
                 raise doubt
+
+
+def split_limits(cells: list[str]) -> tuple[list[str], np.ndarray]:
+    """The cells without their < or >, and each one's side: 0, 1 or `OR_EQUAL`, with its sign."""
+    sides = np.zeros(len(cells), np.int8)
+    if re.search("[<>≤≥]", "".join(cells)):
+        cells = list(cells)
+        for row, cell in enumerate(cells):
+            if found := _LIMIT.fullmatch(cell):
+                sides[row], cells[row] = _SIDES[found[1]], found[2]
+    return cells, sides
 
 
 def _hint(cell: str) -> str:

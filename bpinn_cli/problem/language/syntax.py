@@ -14,6 +14,7 @@ TOO_LONG = "the expression has too many parts. Name some of them as definitions.
 # Every name gets this prefix before Python parses the text, so `lambda` is a name like any other.
 _PREFIX = "_"
 _NAME = re.compile(r"(?<![\w.])(?=[^\W\d])")
+_DATE = re.compile(r"(?<![\w.])(19|20)\d\d[-/][01]\d[-/][0-3]\d(?![\d.])")
 _SUPERSCRIPT = re.compile("⁻?[⁰¹²³⁴-⁹]+")
 _TYPESET = str.maketrans(
     dict.fromkeys("\u2212\u2013", "-")
@@ -39,6 +40,11 @@ def syntax_tree(text: str) -> ast.expr:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"the expression is longer than {MAX_CHARACTERS:,} characters.")
     text = normalise(text)
+    if found := _DATE.search(text):
+        raise InputError(
+            f"{found[0]} is a date, and a number is needed here. With a 'time_unit' and two dates "
+            "as its interval, t counts from the first."
+        )
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(_NAME.sub(_PREFIX, text.replace("^", "**")), mode="eval").body
