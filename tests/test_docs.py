@@ -108,7 +108,9 @@ def read_yaml(text):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_example_runs(page, monkeypatch):
     for language, block, inline in EXAMPLE.findall(page.read_text("utf-8")):
-        assert language in ("", "sh", "yaml", "python", "text")
+        assert language in ("", "sh", "yaml", "python", "text", "csv")
+        if language == "csv":
+            Path(block.split()[1]).write_text(block)  # Its first line is `# name.csv`.
         if language == "python":
             exec(block, {"__name__": __name__})
         if language == "yaml":

@@ -1,6 +1,7 @@
 """What is continuous where a coefficient jumps, and conditions that contradict each other."""
 
 import re
+from pathlib import Path
 
 import pytest
 import sympy
@@ -19,9 +20,10 @@ def read(equations=("u_t = u_xx",), conditions=(), **sections):
         "definitions": {"k": "1 + step(x - a)", "v": "b*step(x - 0.5)", "m": "2 + sign(x - 0.3)"},
         "equations": list(equations),
         "conditions": [{"at": at, "holds": holds} for at, holds in conditions],
-        "observations": [],
+        "observations": [{"column": "u", "of": "u + w", "simulate": {}}],
+        "truth": {"u": 0, "w": 0},
     } | sections
-    return parse_problem(yaml.safe_dump(whole, sort_keys=False), "p.yaml", None).problem
+    return parse_problem(yaml.safe_dump(whole, sort_keys=False), "p.yaml", Path()).problem
 
 
 def meaning(text):
@@ -126,7 +128,7 @@ def test_conditions_that_can_hold_are_kept(conditions):
 
 def test_a_function_s_prior():
     k = {"of": ["x"], "positive": True, "mean": 2, "length": "lognormal(0, 1)"}
-    (stated,) = read(fields={"u": ["t", "x"], "c": k}).functions.values()
+    (stated,) = read(fields={"u": ["t", "x"], "w": k}).functions.values()
     assert (stated.mean, stated.sd, stated.length.text) == (2, None, "lognormal(0, 1)")
-    with pytest.raises(InputError, match=r"fields\.c\.mean.*must be positive"):
-        read(fields={"u": ["t", "x"], "c": k | {"mean": 0}})
+    with pytest.raises(InputError, match=r"fields\.w\.mean.*must be positive"):
+        read(fields={"u": ["t", "x"], "w": k | {"mean": 0}})

@@ -153,6 +153,13 @@ def test_a_column_splits_every_file_that_has_it(read):
     assert "k ~ lognormal(log(m), s), one for each of a, b\n" in describe(problem)
 
 
+@pytest.mark.parametrize("label", ["10", "10.0", "1.000000e+01", " 10"])
+def test_a_number_names_the_same_experiment_however_it_is_written(read, label):
+    files = {"data": "subject,t,u\n10,1,1\n1E1,1,1\n", "doses": f"subject,t,amount\n{label},0,1\n"}
+    problem = read(DOSES | {"experiments": "subject"}, **files).problem
+    assert {name: len(p.events) for name, p in problem.experiments.items()} == {"10": 1, "1E1": 0}
+
+
 def test_an_experiment_overrides_mappings_and_adds_to_lists(read):
     warm = (
         "domain: {t: [0, 9]}, definitions: {c: k}, conditions: [{at: t = 9, holds: u = 0}], "

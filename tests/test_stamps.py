@@ -133,6 +133,12 @@ def test_a_mistake_is_explained(read, stamps, keys, message):
         read(*stamps, **keys)
 
 
+def test_arithmetic_is_no_date(read):
+    assert read("0", interval="[0, 1.5/1000]").domain.upper == (0.0015,)
+    (event,) = read("0", more="events: {times: 1.5/24, set: u = 0}").events
+    assert float(event.time) == 0.0625
+
+
 def test_dates_need_a_unit():
     with pytest.raises(InputError, match="needs a 'time_unit'"):
         parse_problem(f"{{domain: {{t: {JUNE}}}, fields: {{u: t}}, observations: []}}", "p", None)

@@ -175,13 +175,9 @@ class Scope:
     def _ends(self, name: str, entry: Entry) -> list[float]:
         calendar = self.files.calendar
         ends = [item.text() for item in entry.items()] if entry.is_list else []
-        # Without a unit of time, only what cannot be arithmetic is taken for a date.
-        dates = [
-            e
-            for e in ends
-            if read_stamp(e) and (calendar.unit or (re.search(r"\d{4}\b", e) and not e.isdigit()))
-        ]
-        if not dates:
+        # Without a unit of time, what could be arithmetic is not taken for a date.
+        is_timed = name == TIME and calendar.unit
+        if not any(read_stamp(e) and (is_timed or re.search(r"\d{4}-\d\d-|:", e)) for e in ends):
             return self.numbers(entry, 2, "an interval such as [0, 1]")
         if name != TIME or len(ends) != 2:
             raise entry.error("only the interval of t can have dates, and it has two.")

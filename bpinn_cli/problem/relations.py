@@ -59,7 +59,9 @@ def read_relations(
         )
         for entry, r in stated
     ]
-    refuse_contradictions(stated, [name for name, p in scope.priors.items() if p.is_positive])
+    # A finished run is read without its data, and must open whatever it was given.
+    if scope.files.folder:
+        refuse_contradictions(stated, [name for name, p in scope.priors.items() if p.is_positive])
     return tuple(relation for _, relation in stated)
 
 

@@ -71,5 +71,9 @@ def groups(table: Table, name: str | None) -> dict[str | None, np.ndarray]:
 
 
 def _label(cell: str) -> str:
-    """Programs write the same whole number as 1 and as 1.0."""
-    return re.sub(r"^(\d+)[.,]00?$", r"\1", normalise(cell))
+    """Programs write the same whole number as 1, 1.0 or 1.0e+00. A well may be called 1E3."""
+    label = normalise(cell)
+    if re.fullmatch(r"\d{1,9}([.,]0+|([.,]\d+)?[eE]\+\d\d?)", label):
+        number = float(label.replace(",", "."))
+        return f"{number:.0f}" if number.is_integer() else label
+    return label

@@ -56,7 +56,7 @@ class Numerals:
                 "is a formula with no stored value. Open the workbook in a spreadsheet program and "
                 "save it, or write numbers in place of the formulas."
             )
-        text = "\0".join(["", *cells]).replace("\u2212", "-")
+        text = "\0".join(["", *cells]).replace("\u2212", "-").replace("\uff0e", ".")
         if text.count("\0") > len(cells):
             raise refusal(["\0" in cell for cell in cells].index(True), "is not a number.")
         for mark in (mark for mark in ".," if mark in text):

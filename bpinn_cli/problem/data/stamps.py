@@ -60,6 +60,9 @@ def day_number(text: str, order: str, near: int) -> int | None:
     if not (found := _DAY.fullmatch(text) or _COMPACT_DAY.fullmatch(text)):
         return None
     first, second, third = found.groups()
+    # Numbers with two kinds of mark between them are arithmetic, as 1.5/24 is.
+    if (first + second).isdigit() and len(set(re.findall(r"[-/.]", text))) > 1:
+        return None
     if first.isalpha():
         order = "mdy"
     elif len(first) == 4:

@@ -14,7 +14,7 @@ TOO_LONG = "the expression has too many parts. Name some of them as definitions.
 # Every name gets this prefix before Python parses the text, so `lambda` is a name like any other.
 _PREFIX = "_"
 _NAME = re.compile(r"(?<![\w.])(?=[^\W\d])")
-_DATE = re.compile(r"(?<![\w.])(19|20)\d\d[-/][01]\d[-/][0-3]\d(?![\d.])")
+_DATE = re.compile(r"(?<![\w.])(19|20)\d\d-[01]\d-[0-3]\d(?![\d.])")
 _SUPERSCRIPT = re.compile("⁻?[⁰¹²³⁴-⁹]+")
 _TYPESET = str.maketrans(
     dict.fromkeys("\u2212\u2013", "-")

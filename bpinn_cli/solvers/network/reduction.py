@@ -8,6 +8,7 @@ from torch import Tensor
 from bpinn_cli.numerics.cells import averaged
 from bpinn_cli.numerics.compression import Compression, compress_on
 from bpinn_cli.numerics.memory import map_batches
+from bpinn_cli.problem.language.calculus import inputs_in
 from bpinn_cli.problem.schema import Observation
 from bpinn_cli.solvers.network.model import GaussianPosterior, Model
 from bpinn_cli.solvers.network.system import System
@@ -32,9 +33,10 @@ def with_cells(posterior: GaussianPosterior, model: Model) -> Model:
         return averaged(raw.points.cpu(), fitted.cpu(), (raw.target - fitted).cpu(), CELLS)
 
     terms = posterior.data_terms(None)
-    return replace(
-        model, cells=tuple(cells(t) if len(t.points) > 1.5 * CELLS else None for t in terms)
-    )
+    # An input may change within a cell, however small.
+    pooled = [len(t.points) > 1.5 * CELLS and not inputs_in(t.operator.expression) for t in terms]
+    pairs = zip(terms, pooled, strict=True)
+    return replace(model, cells=tuple(cells(t) if is_pooled else None for t, is_pooled in pairs))
 
 
 def is_averaged(model: Model) -> bool:

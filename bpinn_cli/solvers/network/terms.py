@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bpinn_cli.numerics.compression import Compression, compress
 from bpinn_cli.numerics.polynomials import polynomial_count, varying_axes
-from bpinn_cli.problem.language.calculus import Jet, jets_in
+from bpinn_cli.problem.language.calculus import Jet, inputs_in, jets_in
 from bpinn_cli.problem.language.formula import Formula
 from bpinn_cli.problem.schema import Observation, Problem, Relation, geometry
 
@@ -184,5 +184,7 @@ def compressed_term(problem: Problem, observation: Observation, degree: int | No
     """The same, projected on the polynomials of a degree where that is shorter."""
     points = observation.data.points
     is_shorter = degree and 1.5 * polynomial_count(varying_axes(points), degree) < len(points)
+    # An input can be as rough as its table, which no polynomial follows.
+    is_shorter = is_shorter and not inputs_in(observation.of)
     packed = compress(points, observation.additive, degree) if degree and is_shorter else None
     return observation_term(problem, observation, packed)
