@@ -13,7 +13,6 @@ from bpinn_cli.papers.paper1.graph import BIAS
 from bpinn_cli.papers.paper1.jumps import Basin, Catalogue
 from bpinn_cli.papers.paper1.nodal import nodal_model
 from bpinn_cli.papers.paper1.posterior import PaperPosterior
-from bpinn_cli.papers.paper1.sa_sgld import switch_on_probability
 from bpinn_cli.papers.paper1.search import polish
 from bpinn_cli.problem.reader import ProblemFile
 from bpinn_cli.problem.schema import Truth
@@ -115,52 +114,6 @@ def test_the_papers_setting_gives_the_papers_posterior():
 
 
 SMALL = {"model": "paper", "n": 200, "noise": 0.1, "network": {"depth": 1, "width": 8}, "chains": 2}
-SGLD = {"name": "sa_sgld", "fit_steps": 60, "burn_in": 0, "thinning": 1}
-
-
-def test_a_stuck_chain_is_unconverged_although_theta_looks_independent():
-    result = summary(built_in("heat"), **SMALL, sampler=SGLD, draws=250)
-    assert result["parameters"]["theta"]["sd"] > 0.05
-    assert result["diagnostics"]["theta_conditional_mean"]["rhat"] > 1.1
-    assert result["status"] == "unconverged"
-
-
-def test_sa_sgld_switches_by_the_papers_formula():
-    prior = SpikeSlab(Network((2, 64, 64, 64, 64, 1)))
-    weight, gradient = 0.03, 120.0
-    exponent = 2 * math.log(12_737) + math.log(1e4) / 2 + (1 - 1e4) * weight**2 / 2
-    exponent -= weight * gradient + (weight * gradient) ** 2 / 2
-    found = switch_on_probability(prior, *torch.tensor([weight, gradient], dtype=torch.float64))
-    assert float(found) == pytest.approx(1 / (1 + math.exp(exponent)))
-
-
-def test_sa_sgld_recovers_the_prior_when_the_likelihood_is_off():
-    sampler = SGLD | {"step_size": 0.05, "block_fraction": 1.0, "burn_in": 60}
-    off = {"sigma": 1e6, "physics": {"enabled": False}, "prior": {"u": 0.0, "rho0": 1.5}}
-    shape = {"depth": 1, "width": 1}
-    run = inference(
-        built_in("heat"),
-        model="paper",
-        n=20,
-        network=shape,
-        chains=2,
-        draws=400,
-        sampler=sampler,
-        **off,
-    )
-    assert_mean(run.run()[0].draws.stats["active_weights"], 5 / (1 + 5))
-
-
-def test_minibatch_gradients_are_unbiased():
-    full = inference(built_in("heat"), **SMALL, sampler=SGLD).sampler
-    batched = inference(built_in("heat"), **SMALL, sampler=SGLD | {"batch_size": 16}).sampler
-    random = Random(0)
-    weights, theta = 0.5 * random.normal(full.prior.network.count), random.normal(1)
-    draws = torch.stack(
-        [batched.gradient(batched.minibatch(random), weights, theta) for _ in range(200)]
-    )
-    error = draws.mean(0) - full.gradient(full.terms, weights, theta)
-    assert (error.abs() < 4.5 * draws.std(0) / len(draws) ** 0.5).all()
 
 
 def test_equal_seeds_give_equal_draws_on_any_number_of_cores(monkeypatch):

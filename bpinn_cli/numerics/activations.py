@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache
 from itertools import chain, count, repeat
 
 import torch
-from numpy.polynomial import Polynomial
 from torch import Tensor
 
 type Activation = Callable[[Tensor], Iterator[Tensor]]
@@ -15,25 +13,18 @@ CUTOFF_KNOTS = (-2.0, -1.75, -1.5, -1.0, 1.0, 1.5, 1.75, 2.0)
 CUTOFF_WEIGHTS = (14 / 3, -32 / 3, 20 / 3, -2 / 3, 2 / 3, -20 / 3, 32 / 3, -14 / 3)
 
 
-@cache
-def _tanh_factor(order: int) -> tuple[float, ...]:
-    """The polynomial p, highest power first, with d^order tanh = p(tanh) (1 - tanh^2)."""
-    factor = Polynomial([1.0])
-    for _ in range(order - 1):
-        factor = (factor * Polynomial([1.0, 0.0, -1.0])).deriv()
-    return tuple(float(coefficient) for coefficient in factor.coef[::-1])
-
-
 def tanh(z: Tensor) -> Iterator[Tensor]:
+    """f' = 1 - f^2, and the rest follow from it by Leibniz's rule."""
     # On a CPU, torch's own tanh can take five times as long.
-    yield (value := torch.add(z.new_full((), -1), (2 * z).sigmoid_(), alpha=2))
-    yield (slope := torch.addcmul(z.new_ones(()), value, value, value=-1))
-    for order in count(2):
-        highest, *rest = _tanh_factor(order)
-        factor = z.new_full((), highest)
-        for coefficient in rest:
-            factor = factor * value + coefficient if coefficient else factor * value
-        yield factor * slope
+    yield (value := torch.add(z.new_full((), -1), (z + z).sigmoid_(), alpha=2))
+    known = [value]
+    for k in count():
+        total = z.new_full((), k == 0)
+        for j in range(k // 2 + 1):
+            times = math.comb(k, j) * (1 if 2 * j == k else 2)
+            total = torch.addcmul(total, known[j], known[k - j], value=-times)
+        known.append(total)
+        yield total
 
 
 def sine(z: Tensor) -> Iterator[Tensor]:

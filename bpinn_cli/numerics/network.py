@@ -92,7 +92,12 @@ def _step(order: Order, axis: int, by: int) -> Order:
 def _add_product(total: Tensor | None, left: Tensor, right: Tensor, factor: int = 1) -> Tensor:
     if total is None:
         return left * (right if factor == 1 else factor * right)
-    return torch.addcmul(total, left, right, value=factor)
+    return total.addcmul_(left, right, value=factor)
+
+
+def _for_bmm(matrices: Tensor) -> Tensor:
+    """A batch is multiplied faster when it is contiguous. A single matrix need not be."""
+    return matrices.contiguous() if len(matrices) > 1 else matrices
 
 
 class _Composition:
@@ -147,7 +152,7 @@ class Pass:
         functions: list[Activation | None] = [ACTIVATIONS[network.activation]] * network.depth
         functions.append(partial(cutoff, bound=network.clip) if network.clip else None)
         for matrix, function in zip(self.matrices, functions, strict=True):
-            linear = matrix[..., :-1].contiguous()
+            linear = _for_bmm(matrix[..., :-1])
             jets = {
                 order: linear.bmm(jet.expand(len(linear), -1, -1)) for order, jet in jets.items()
             }
@@ -170,7 +175,7 @@ class Pass:
             activation = self.activations[layer]
             layers[layer] = activation.pull_back(outer) if activation else outer
             if layer > first:
-                back = self.matrices[layer][..., :-1].mT.contiguous()
+                back = _for_bmm(self.matrices[layer][..., :-1].mT)
                 multiply = torch.mul if back.shape[-1] == 1 else torch.bmm
                 outer = {order: multiply(back, part) for order, part in layers[layer].items()}
         return layers
@@ -193,6 +198,21 @@ class Pass:
                 if order == self.zero:
                     block[:, :, -1] = sensitivity
         return result
+
+    def gradient(self, coefficients: Mapping[Order, Tensor]) -> Tensor:
+        """The (B, P) sum of `jacobian` over the points, without forming it."""
+        blocks = []
+        for layer, sensitivities in sorted(self._sensitivities(coefficients, 0).items()):
+            linear = None
+            for order, jet in self.jets[layer].items():
+                if order in sensitivities:
+                    left, right = sensitivities[order], jet.mT.expand(*self.shape, -1)
+                    linear = left.bmm(right) if linear is None else linear.baddbmm_(left, right)
+            assert linear is not None
+            values = sensitivities.get(self.zero)
+            bias = torch.zeros_like(linear[..., :1]) if values is None else values.sum(2, True)
+            blocks.append(torch.cat([linear, bias], 2).flatten(1))
+        return torch.cat(blocks, 1)
 
     def sparse_jacobian(self, targets: Tensor, sources: Tensor) -> Tensor:
         """The value's gradient in each network's own few weights, as (B, S, N).
