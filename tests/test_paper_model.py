@@ -83,6 +83,16 @@ def test_monte_carlo_points_approach_the_quadrature():
     assert not torch.equal(sampled.upper, exact.upper)
 
 
+def test_monte_carlo_points_are_not_the_sensors_and_both_ends_share_their_times():
+    posterior = heat(collocation="monte_carlo")
+    inside, start, left, right = (points for points, _ in posterior.rules)
+    sensors = posterior.problem.observations[0].data.points
+    assert [*map(len, (inside, start, left, right))] == [10_000, 128, 128, 128]
+    assert not torch.isin(inside, sensors).any()
+    assert torch.equal(left[:, 0], right[:, 0])
+    assert not torch.allclose(left[:, 0] * math.pi, start[:, 1])
+
+
 def test_a_sharp_network_is_seen_to_be_unresolved():
     near = WEIGHTS[0] + 1e-3 * Random(2).normal(16, NETWORK.count)
     assert heat().shift_on_refining(NETWORK, near) < 0.01

@@ -18,7 +18,7 @@ from bpinn_cli.numerics.memory import BUDGET, batches
 from bpinn_cli.numerics.network import Network
 from bpinn_cli.numerics.polynomials import degree_for
 from bpinn_cli.numerics.qr import qr_factor
-from bpinn_cli.numerics.seeds import torch_generator
+from bpinn_cli.numerics.random import Random
 from bpinn_cli.problem.language.calculus import Jet
 from bpinn_cli.problem.schema import Problem, Relation
 from bpinn_cli.settings import Physics
@@ -29,6 +29,8 @@ from bpinn_cli.solvers.resolution import reweighting_shift
 from bpinn_cli.solvers.unknowns import Numbers
 
 FINEST_LEVEL = 4
+COLLOCATION_STREAM = 2**31
+"""A branch of the seed that no sampler's step reaches."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,7 @@ class PaperPosterior:
 
     @cached_property
     def rules(self) -> tuple[tuple[Tensor, Tensor], ...]:
-        generator = torch_generator(self.seed)
-        return tuple(self._rule(relation, generator) for relation in self.problem.relations)
+        return tuple(map(self._rule, self.problem.relations))
 
     @property
     def strengths(self) -> tuple[float, ...]:
@@ -91,11 +92,14 @@ class PaperPosterior:
             return int(24 * 2 ** (self.level / 2))
         return int((144 if dimension == 2 else 512) * 2**self.level)
 
-    def _rule(self, relation: Relation, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    def _rule(self, relation: Relation) -> tuple[Tensor, Tensor]:
+        """Monte Carlo points are independent of the sensors. Opposite faces share them (4.3)."""
+        region = relation.region
         if self.physics.collocation == "quadrature":
-            return relation.region.quadrature(self._nodes(relation.region.dimension))
+            return region.quadrature(self._nodes(region.dimension))
         count = self.physics.boundary_points if relation.is_condition else self.physics.points
-        points = relation.region.random(count, generator)
+        random = Random(self.seed, COLLOCATION_STREAM, *sorted(axis for axis, _ in region.fixed))
+        points = region.place(random.uniform(count, region.inputs))
         return points, torch.full_like(points[:, 0], 1 / count)
 
     def form(self, network: Network) -> Form:
