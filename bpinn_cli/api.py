@@ -25,6 +25,8 @@ class Keys(TypedDict, total=False):
     """The command's keys. A group is its name, or a dict such as `{"width": 96}`."""
 
     model: Literal["paper", "calibrated"]
+    solver: Literal["auto", "exact", "network"]
+    errors: Literal["auto", "independent"]
     network: str | Mapping[str, object]
     prior: str | Mapping[str, object]
     sampler: str | Mapping[str, object]

@@ -22,10 +22,13 @@ from bpinn_cli.papers.paper1.sa_sgld import SgldSampler
 from bpinn_cli.papers.paper1.sampler import SparseSampler
 from bpinn_cli.papers.paper2.losses import pinn_metrics
 from bpinn_cli.papers.paper2.sampler import AdaptiveSampler
+from bpinn_cli.posteriors.exact.sampler import ExactSampler
 from bpinn_cli.posteriors.network.sampler import GaussianSampler
 from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.samplers.base import Budget, Sampler
 from bpinn_cli.settings import Settings
+from bpinn_cli.solvers.exact.model import Equations
+from bpinn_cli.solvers.exact.structure import Unsuitable
 from bpinn_cli.solvers.network.calibration import Calibration
 from bpinn_cli.solvers.network.model import GaussianPosterior
 from bpinn_cli.solvers.network.refinement import refine
@@ -37,6 +40,17 @@ def build_sampler(problem: Problem, settings: Settings) -> Sampler[Any]:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device={settings.device}: torch finds no such GPU. Use device=cpu.")
     load_linear_algebra(settings.device)
+    if settings.solver != "network":
+        try:
+            return ExactSampler(Equations(problem), settings)
+        except Unsuitable as reason:
+            if settings.solver == "exact" or problem.features:
+                needs = f" Only it can take {', '.join(sorted(problem.features))}." * bool(
+                    problem.features
+                )
+                raise InputError(
+                    f"the exact solver cannot take this problem: {reason}.{needs}"
+                ) from None
     if features := sorted(problem.features):
         method = "the network solver" if settings.model == "calibrated" else "model=paper"
         raise InputError(f"{method} cannot take {', '.join(features)}.")

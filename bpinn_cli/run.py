@@ -68,6 +68,9 @@ def run(job: Job, progress: Callable[[str], None] = lambda stage: None) -> Resul
             summary = {"problem": job.name, **assessment.summary, "resumed_from_step": start.step}
             summary = without_nan(summary)
             with dispensable("the report", summary["omitted"], writes=True):
-                write_report(Result(job.out, summary))
+                result = Result(job.out, summary)
+                # It has the solutions that the report would otherwise find again.
+                vars(result)["predictor"] = assessment.predictor
+                write_report(result)
             write_summary(folder, summary | {"seconds": time.time() - job.started}, settings)
     return Result.load(job.out)

@@ -20,6 +20,8 @@ Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_a_flag)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_a_flag)]
 
 GROUPS = ("network", "prior", "sampler")
+GROUP_KEYS = ("network.", "prior.", "sampler.", "physics.")
+EVERY_SAMPLER = ("sampler.ess", "sampler.max_draws")
 WORKING = (
     # model, prior, network, samplers with the default first
     ("paper", "spike_slab", "tanh", ("sparse", "sa_sgld")),
@@ -87,6 +89,8 @@ class Physics(Group):
 
 class Settings(Group):
     model: Literal["paper", "calibrated"] = "calibrated"
+    solver: Literal["auto", "exact", "network"] = "auto"
+    errors: Literal["auto", "independent"] = "auto"
     network: Architecture = Architecture()
     prior: WeightPrior = WeightPrior()
     sampler: Sampling = Sampling()
@@ -149,12 +153,73 @@ class Settings(Group):
         options = self._combinations()
         usual = "spike_slab" if has_equations else "adaptive_sparse"
         prior, network, sampler = next((o for o in options if o[0] == usual), options[0])
-        return self.model_copy(
+        is_network = self.model == "paper" or any(
+            key.startswith(GROUP_KEYS) and key not in EVERY_SAMPLER for key in self._given()
+        )
+        if is_network and self.solver == "exact":
+            given = [
+                key
+                for key in self._given()
+                if key.startswith(GROUP_KEYS) and key not in EVERY_SAMPLER
+            ]
+            cause = "model=paper" if self.model == "paper" else given[0].removesuffix(".name")
+            raise InputError(f"solver=exact has no network, so it cannot take {cause}.")
+        settings = self.model_copy(
             update={
+                "solver": "network" if is_network else self.solver,
                 "prior": self.prior.model_copy(update={"name": prior}),
                 "network": self.network.model_copy(update={"name": network}),
                 "sampler": self.sampler.model_copy(update={"name": sampler}),
             }
+        )
+        for key in self._given():
+            if (
+                key.startswith(GROUP_KEYS)
+                and not key.endswith(".name")
+                and key not in settings._keys_read()
+            ):
+                method = f"model={self.model}" + f" prior={prior} sampler={sampler}" * (
+                    self.model == "paper"
+                )
+                raise InputError(f"{key} would be ignored: {method} does not use it here.")
+        return settings
+
+    def _given(self) -> list[str]:
+        """The dotted keys that are not at their defaults."""
+        values = self.model_dump(exclude_defaults=True)
+        return [
+            f"{group}.{key}"
+            for group, own in values.items()
+            if isinstance(own, dict)
+            for key in own
+        ]
+
+    def _keys_read(self) -> set[str]:
+        """Within the groups, once they are named."""
+        read = {*EVERY_SAMPLER, "network.depth", "network.width"}
+        if self.prior.name == "adaptive_sparse":
+            effort = "searches" if (self.network.depth or 1) == 1 else "burn_in"
+            return read | {
+                "network.clip",
+                f"sampler.{effort}",
+                *(f"prior.lambda_{x}" for x in "wsb"),
+            }
+        if self.physics.enabled:
+            read |= {"physics.weight", "physics.alpha1", "physics.alpha2", "physics.collocation"}
+        if self.physics.enabled and self.physics.collocation == "monte_carlo":
+            read |= {"physics.points", "physics.boundary_points"}
+        if self.prior.name == "gaussian":
+            return read | {"prior.input_scale", "prior.output_scale"}
+        read |= {"network.clip", "prior.u", "physics.enabled"}
+        if not self.physics.enabled:
+            # A sweep over physics.enabled gives both arms the same other keys.
+            read |= {f"physics.{key}" for key in Physics.model_fields}
+        if self.sampler.name == "sparse":
+            return read | {"sampler.searches"}
+        return (
+            read
+            | {"prior.rho0"}
+            | {f"sampler.{key}" for key in Sampling.model_fields if key != "searches"}
         )
 
 

@@ -15,6 +15,8 @@ out: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
 sweep: []
 model: null
 default_model: calibrated
+solver: auto
+errors: auto
 
 n: null
 n_boundary: null

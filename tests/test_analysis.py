@@ -9,8 +9,8 @@ from support import built_in, inference
 from bpinn_cli.analysis.diagnostics import Convergence, convergence_doubts, diagnose, verdict
 from bpinn_cli.analysis.distances import Law, distances, normal_nodes
 from bpinn_cli.analysis.metrics import parameter_metrics
-from bpinn_cli.analysis.misfit import structure
 from bpinn_cli.analysis.references import exact_posterior
+from bpinn_cli.noise.patterns import structure
 from bpinn_cli.papers.paper1.losses import limit_law
 from bpinn_cli.problem.schema import Truth
 from bpinn_cli.samplers.base import Draws, Random

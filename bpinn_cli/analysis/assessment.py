@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bpinn_cli.analysis.diagnostics import convergence_doubts, diagnose, verdict
+from bpinn_cli.analysis.diagnostics import Convergence, convergence_doubts, diagnose, verdict
 from bpinn_cli.analysis.distances import Law
 from bpinn_cli.analysis.metrics import field_metrics, parameter_metrics, probe_metrics
-from bpinn_cli.analysis.misfit import misfit_doubts
 from bpinn_cli.analysis.omissions import dispensable
 from bpinn_cli.analysis.prediction import STATISTICS, Predictor, summarise
 from bpinn_cli.analysis.residuals import standardised_residuals
+from bpinn_cli.noise.patterns import misfit_doubts
+from bpinn_cli.problem.language.formula import evaluate
 from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.samplers.base import Outcome
 from bpinn_cli.settings import Settings
@@ -24,7 +25,7 @@ IDENTIFIED_BELOW = 0.5
 
 @dataclass(frozen=True)
 class Assessment:
-    """`summary` begins summary.json. `values` has each unknown number's (chains, draws)."""
+    """`summary` begins summary.json. `values` has the (chains, draws) of every number."""
 
     summary: dict[str, Any]
     values: dict[str, Tensor]
@@ -49,13 +50,23 @@ def assess(
     widths = draws.standard.std((0, 1)) if unknowns else torch.zeros(0)
     if outcome.local_sd is not None:
         widths = torch.maximum(widths, outcome.local_sd)
-    parameters = {
+    parameters: dict[str, dict[str, Any]] = {
         name: dict(zip(STATISTICS, summarise(values[name].flatten()).tolist(), strict=True))
         | {"ess": diagnostics[name].ess, "rhat": diagnostics[name].rhat}
         | {"identified": bool(width < IDENTIFIED_BELOW)}
         | ({"truth": truth.parameters[name]} if name in truth.parameters else {})
         for name, width in zip(unknowns, widths, strict=True)
     }
+    # Values that need the fields come from the solver, and the rest from the parameters.
+    derived_values = draws.derived or {
+        name: evaluate(value, values, draws.standard[..., 0])
+        for name, value in problem.derived.items()
+    }
+    derived: dict[str, dict[str, Any]] = {}
+    for name, chains in derived_values.items():
+        mixed = Convergence.of(chains) if draws.ess is None else Convergence(None, draws.ess)
+        statistics = dict(zip(STATISTICS, summarise(chains.flatten()).tolist(), strict=True))
+        derived[name] = statistics | vars(mixed)
     predictor = Predictor(problem, outcome.fields, outcome.standard)
     residuals = standardised_residuals(predictor, {n: p["mean"] for n, p in parameters.items()})
     doubts = convergence_doubts(diagnostics, len(draws.standard)) + outcome.doubts
@@ -85,9 +96,11 @@ def assess(
 
     summary = {
         "model": settings.model,
+        "solver": "network",
         "status": status,
         "reasons": reasons,
         "parameters": parameters,
+        "derived": derived,
         "metrics": metrics,
         "reference": reference_name,
         "omitted": omitted,
@@ -99,4 +112,4 @@ def assess(
             for o in problem.observations
         },
     }
-    return Assessment(summary | outcome.details, values, residuals, predictor)
+    return Assessment(summary | outcome.details, values | derived_values, residuals, predictor)

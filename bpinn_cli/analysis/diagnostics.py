@@ -17,9 +17,12 @@ STATUSES = ("unconverged", "unresolved", "misfit")
 
 @dataclass(frozen=True)
 class Convergence:
-    """The worst rank R-hat and bulk ESS over a quantity's components. NaN is a failure."""
+    """The worst rank R-hat and bulk ESS over a quantity's components. NaN is a failure.
 
-    rhat: float
+    Draws that came from no chain have no R-hat.
+    """
+
+    rhat: float | None
     ess: float
 
     @classmethod
@@ -34,7 +37,7 @@ class Convergence:
         return cls(float(np.max(rhat)), float(np.min(ess)))
 
     def passes(self, least_ess: float = LEAST_ESS) -> bool:
-        return self.rhat <= MOST_RHAT and self.ess >= least_ess
+        return (self.rhat is None or self.rhat <= MOST_RHAT) and self.ess >= least_ess
 
 
 def diagnose(draws: Draws, names: Sequence[str]) -> dict[str, Convergence]:
@@ -44,10 +47,20 @@ def diagnose(draws: Draws, names: Sequence[str]) -> dict[str, Convergence]:
     for name, values in draws.watched.items():
         if (values != values[0, 0]).any():
             quantities[name] = values
+    if draws.ess is not None:
+        return dict.fromkeys(quantities, Convergence(None, draws.ess))
     return {name: Convergence.of(values) for name, values in quantities.items()}
 
 
 def convergence_doubts(diagnostics: dict[str, Convergence], chains: int) -> list[tuple[str, str]]:
+    if any(result.rhat is None for result in diagnostics.values()):
+        ess = min(result.ess for result in diagnostics.values())
+        reason = (
+            f"the draws amount to {ess:.0f} independent ones, and {LEAST_ESS} are needed. Raise "
+            "draws "
+            "or sampler.max_draws, or narrow the priors of what the data leave undetermined."
+        )
+        return [] if ess >= LEAST_ESS else [("unconverged", reason)]
     failures = [
         f"{name} (R-hat {result.rhat:.3f}, ESS {result.ess:.0f})"
         for name, result in diagnostics.items()

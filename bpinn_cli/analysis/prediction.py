@@ -1,55 +1,63 @@
 """Any expression of the fields and parameters, evaluated on the posterior's draws."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from sympy import Expr
 from torch import Tensor
 
-from bpinn_cli.numerics.workers import map_in_threads, pieces
+from bpinn_cli.numerics.memory import BUDGET, batches
+from bpinn_cli.numerics.workers import map_in_threads
 from bpinn_cli.problem.language.calculus import Jet, jets_in
 from bpinn_cli.problem.language.formula import Formula
 from bpinn_cli.problem.schema import Problem, geometry
 from bpinn_cli.solvers.base import FieldDraws
 
-NUMBERS_AT_ONCE = 4_000_000
-
 
 @dataclass(frozen=True)
 class Predictor:
-    """Draws of every field, and with each the unknown numbers on their standard scale."""
+    """Draws of every field, and with each the unknown numbers on their standard scale.
+
+    `part` is the experiment that is predicted.
+    """
 
     problem: Problem
     fields: Sequence[FieldDraws]
     standard: Tensor
+    part: int = 0
 
     def thinned(self, count: int, networks: int) -> Predictor:
         """At most `count` draws, which vary at most this many networks."""
         fields, kept = zip(*(f.thinned(count, networks) for f in self.fields), strict=True)
-        return Predictor(self.problem, fields, self.standard[kept[0]])
+        return replace(self, fields=fields, standard=self.standard[kept[0]])
 
     def reduce(
-        self, expression: Expr, points: Tensor, reduction: Callable[[Tensor], Tensor]
+        self,
+        expression: Expr,
+        points: Tensor,
+        reduction: Callable[[Tensor], Tensor],
+        columns: Mapping[str, Tensor] | None = None,
     ) -> Tensor:
         """`reduction` of the (draws, points) values, which are made a few points at a time."""
-        needed = {jet.field for jet in jets_in(expression)}
-        used = [field for field in self.fields if needed.intersection(field.names)]
-        for field in used:
-            expression = field.represent(self.problem, expression)
-        jets, formula = jets_in(expression), Formula([expression])
+        jets, suppliers, cost = jets_in(expression), [], len(self.standard)
+        for field in self.fields:
+            if any(jet.field in field.names for jet in jets) or len(self.fields) == 1:
+                expression, supply = field.bind(self.problem, expression, self.part)
+                suppliers.append(supply)
+                cost += field.cost * len(jets)
+        formula = Formula([expression])
         parameters = self.problem.values(self.standard[:, None, : len(self.problem.parameters)])
 
         def evaluate(part: slice) -> Tensor:
             values = geometry(self.problem, points[part], expression) | parameters
-            for field in used:
-                values |= field.values(points[part], jets)
+            for supply in suppliers:
+                values |= supply(points[part], {k: v[part] for k, v in (columns or {}).items()})
             (value,) = formula(values)
             assert isinstance(value, Tensor)
             return reduction(value)
 
-        cost = sum(field.cost for field in used) * len(jets)
-        first, *others = pieces(len(points), NUMBERS_AT_ONCE // cost)
+        first, *others = batches(len(points), cost, BUDGET)
         start = evaluate(first)
         # Small results that lay between the large temporaries would stop those being reused.
         result = start.new_empty(*start.shape[:-1], len(points))

@@ -43,8 +43,16 @@ def predict(folder: Path, points: Path) -> None:
 def check(file: Path) -> None:
     from bpinn_cli.problem.description import describe
     from bpinn_cli.problem.reader import read_problem
+    from bpinn_cli.problem.schema import Design
+    from bpinn_cli.problem.simulate import Experiment, simulate
+    from bpinn_cli.solvers.exact.description import describe_solver
 
-    print(printable_lines(describe(read_problem(file).problem)))
+    source = read_problem(file)
+    print(printable_lines(describe(source.problem)))
+    # The sizes of fields come from their data, so a design needs some.
+    is_designed = any(isinstance(o.source, Design) for o in source.problem.observations)
+    data = simulate(source.problem, source.truth, Experiment(sigma=1e-9 if is_designed else None))
+    print(printable_lines(describe_solver(data)))
 
 
 def init(folder: Path) -> None:

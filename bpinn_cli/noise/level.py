@@ -1,6 +1,10 @@
 """The law of an inferred noise level, given the residuals."""
 
+from functools import lru_cache
+
+import numpy as np
 import torch
+from numpy import ndarray
 
 from bpinn_cli.problem.priors import Prior
 
@@ -16,3 +20,36 @@ def noise_moments(prior: Prior, squares: float, freedom: float) -> tuple[float, 
         mean = float(weights @ grid)
         sd = max(float(weights @ (grid - mean) ** 2) ** 0.5, sd / 16)
     return mean, sd
+
+
+def best_level(prior: Prior, squares: ndarray, count: ndarray | int) -> tuple[ndarray, ndarray]:
+    """The z that maximises the same with `count` for the freedom, and its sd by the curvature."""
+    grid, logs, slopes = _log_levels(prior)
+    z = np.interp(np.log(squares / np.maximum(count, 1)) / 2, logs, grid).clip(-4, 4)
+    z = np.nan_to_num(z)
+    for _ in range(6):
+        slope, ratio = np.interp(z, grid, slopes), squares * np.exp(-2 * np.interp(z, grid, logs))
+        # Against a bound, the level's own curvature in z acts as more prior.
+        curvature = (
+            1 + z * z * (slope < 0.3 * slopes.max()) + 2 * np.maximum(ratio, count) * slope**2
+        )
+        change = np.nan_to_num((z + (count - ratio) * slope) / curvature).clip(-2, 2)
+        z = (z - change).clip(grid[0], grid[-1])
+    return z, curvature**-0.5
+
+
+@lru_cache(256)
+def _log_levels(prior: Prior) -> tuple[ndarray, ndarray, ndarray]:
+    grid = torch.linspace(-30, 30, 2401, dtype=torch.float64)
+    values, slopes = prior.value_and_slope(grid)
+    return (
+        grid.numpy(),
+        values.clamp(min=1e-150).log().numpy(),
+        (slopes / values).nan_to_num().numpy(),
+    )
+
+
+def level_sd(prior: Prior, z: ndarray, count: int) -> ndarray:
+    """Of z there, by Fisher's information."""
+    grid, _, slopes = _log_levels(prior)
+    return (1 + 2 * count * np.interp(z, grid, slopes) ** 2) ** -0.5

@@ -16,7 +16,8 @@ from bpinn_cli.errors import InputError
 if TYPE_CHECKING:
     from bpinn_cli.results.identity import Identity
 
-FORMAT = 1
+FORMAT = 2
+"""Each format only adds to the one before, so all of them are read alike."""
 SUMMARY = "summary.json"
 IDENTITY = "run.json"
 PROBLEM = "problem.yaml"
@@ -71,9 +72,9 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def read_versioned(path: Path) -> dict[str, Any]:
     content = read_json(path)
-    if content.get("format") != FORMAT:
+    if content.get("format") not in range(1, FORMAT + 1):
         raise InputError(
-            f"{path} has format {content.get('format')}, and this version reads {FORMAT}."
+            f"{path} has format {content.get('format')}, and this version reads 1 to {FORMAT}."
         )
     return content
 

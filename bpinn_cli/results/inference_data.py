@@ -87,11 +87,15 @@ def inference_data(assessment: Assessment, draws: Draws) -> xarray.DataTree:
     problem = assessment.predictor.problem
     coordinates, (chains, length) = problem.domain.coordinates, draws.standard.shape[:2]
     index = {"chain": np.arange(chains), "draw": np.arange(length)}
-    probes = probe_points(problem.domain).numpy()
+    probes = probe_points(problem.parts[0].domain).numpy()
     posterior = xarray.Dataset(
         {
             variable_name(name): (SAMPLE, assessment.values[name].numpy(), attributes)
             for name, attributes in _prior_attributes(problem).items()
+        }
+        | {
+            variable_name(name): (SAMPLE, assessment.values[name].numpy())
+            for name in assessment.summary["derived"]
         }
         | {
             f"{f}_probe": ((*SAMPLE, "probe"), values.numpy()) for f, values in draws.probes.items()

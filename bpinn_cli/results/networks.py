@@ -1,9 +1,13 @@
-"""networks.npz: the draws of the fields that `predict` needs. Part of the run folder's format."""
+"""networks.npz: the draws of the fields that `predict` needs. Part of the run folder's format.
+
+It has either the weights of networks, or the unknowns from which the exact solver solves again.
+"""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,36 +15,58 @@ import torch
 from bpinn_cli.analysis.prediction import Predictor
 from bpinn_cli.numerics.network import Network
 from bpinn_cli.problem.schema import Problem
+from bpinn_cli.solvers.base import FieldDraws
+from bpinn_cli.solvers.exact.draws import SolvedDraws
+from bpinn_cli.solvers.exact.model import Equations
+from bpinn_cli.solvers.exact.solver import Resolution
+from bpinn_cli.solvers.exact.typical import Typical
 from bpinn_cli.solvers.network.fields import Ensemble, Form
 
 
 def save_networks(path: Path, predictor: Predictor) -> None:
-    fields = cast(list[Ensemble], predictor.fields)
-    arrays: dict[str, Any] = {
-        "forms": json.dumps([asdict(field.form) for field in fields]),
-        "standard": predictor.standard.numpy(),
-    }
-    for index, field in enumerate(fields):
-        arrays[f"weights{index}"] = field.weights.numpy()
-        if field.changes is not None:
-            arrays[f"changes{index}"] = field.changes.numpy()
+    arrays: dict[str, Any] = {"standard": predictor.standard.numpy()}
+    forms = []
+    for index, field in enumerate(predictor.fields):
+        match field:
+            case Ensemble(form, weights, changes):
+                forms.append(asdict(form))
+                arrays[f"weights{index}"] = weights.numpy()
+                arrays |= {} if changes is None else {f"changes{index}": changes.numpy()}
+            case SolvedDraws(equations, resolution, values, shape, mixing):
+                about = {"resolution": asdict(resolution), "scales": equations.typical.scales}
+                arrays["solved"] = json.dumps(about | {"names": list(values), "shape": shape})
+                arrays |= {f"values{i}": own for i, own in enumerate(values.values())}
+                arrays |= {} if mixing is None else {"mixing": mixing}
     with path.open("wb") as file:
-        np.savez(file, **arrays)
+        np.savez(file, forms=json.dumps(forms), **arrays)
 
 
 def load_networks(path: Path, problem: Problem) -> Predictor:
+    with np.load(path) as file:
+        arrays = dict(file)
+    fields = _solved(arrays, problem) if "solved" in arrays else _networks(arrays)
+    return Predictor(problem, fields, torch.from_numpy(arrays["standard"]))
+
+
+def _networks(arrays: Mapping[str, np.ndarray]) -> Sequence[FieldDraws]:
     def with_tuples(values: dict[str, Any]) -> dict[str, Any]:
         return {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
 
-    with np.load(path) as file:
-        forms = json.loads(str(file["forms"]), object_hook=with_tuples)
-        arrays = {key: torch.from_numpy(file[key]) for key in file if key != "forms"}
-    fields = [
+    tensors = {key: torch.from_numpy(value) for key, value in arrays.items() if key != "forms"}
+    return [
         Ensemble(
             Form(**form | {"network": Network(**form["network"])}),
-            arrays[f"weights{index}"],
-            arrays.get(f"changes{index}"),
+            tensors[f"weights{index}"],
+            tensors.get(f"changes{index}"),
         )
-        for index, form in enumerate(forms)
+        for index, form in enumerate(json.loads(str(arrays["forms"]), object_hook=with_tuples))
     ]
-    return Predictor(problem, fields, arrays["standard"])
+
+
+def _solved(arrays: Mapping[str, np.ndarray], problem: Problem) -> Sequence[FieldDraws]:
+    about = json.loads(str(arrays["solved"]))
+    edges = tuple(map(tuple, about["resolution"]["edges"]))
+    resolution = Resolution(**about["resolution"] | {"edges": edges})
+    values = {name: arrays[f"values{index}"] for index, name in enumerate(about["names"])}
+    equations = Equations(problem, Typical(problem, about["scales"]))
+    return [SolvedDraws(equations, resolution, values, tuple(about["shape"]), arrays.get("mixing"))]

@@ -27,7 +27,9 @@ def write_report(result: Result) -> None:
         with styled(), dispensable(f"the figure of {what}", omitted):
             pictures.append(draw())
     data = [{"column": o.name, "measures": o.of} | summary["data"][o.name] for o in observed]
-    diagnostics = [{"quantity": name} | mixing(d) for name, d in summary["diagnostics"].items()]
+    diagnostics = [
+        {"quantity": name} | mixing(d, summary) for name, d in summary["diagnostics"].items()
+    ]
     sections: list[Section] = [
         Table("omitted", "Left out", [{"what": sentence} for sentence in omitted]),
         Listing("Problem", describe(source.problem)),

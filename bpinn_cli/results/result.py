@@ -1,12 +1,14 @@
 """A finished run, opened from its folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
+import numpy as np
 import pandas as pd
+import torch
 import xarray
 
 from bpinn_cli.analysis.prediction import Predictor
@@ -61,6 +63,18 @@ class Result:
         """
         problem = self.problem_file.problem
         given = read_points(points if isinstance(points, pd.DataFrame) else Path(points), problem)
-        with cores():
-            bands = self.predictor.bands(problem.domain.clamp(given.points))
-        return pd.DataFrame(given.shown | {name: band.numpy() for name, band in bands.items()})
+        columns: dict[str, np.ndarray] = {}
+        for index, part in enumerate(problem.parts):
+            rows = (
+                np.arange(len(given.points))
+                if given.experiment is None
+                else np.flatnonzero(given.experiment == index)
+            )
+            if len(rows):
+                with cores():
+                    bands = replace(self.predictor, part=index).bands(
+                        part.domain.clamp(given.points[torch.from_numpy(rows)])
+                    )
+                for name, band in bands.items():
+                    columns.setdefault(name, np.empty(len(given.points)))[rows] = band.numpy()
+        return pd.DataFrame(given.shown | columns)

@@ -92,16 +92,18 @@ def parameter_table(summary: Mapping[str, Any]) -> Table:
         {"parameter": name, "mean": Precise.of(p["mean"], p["sd"]), "sd": p["sd"]}
         | {"2.5%": Precise.of(p["q025"], p["sd"]), "97.5%": Precise.of(p["q975"], p["sd"])}
         | ({"truth": Precise.of(p["truth"], p["sd"])} if "truth" in p else {})
-        | mixing(p)
+        | mixing(p, summary)
         | {"identified": p["identified"]}
         for name, p in summary["parameters"].items()
     ]
     return Table("parameters", "Parameters", rows)
 
 
-def mixing(statistics: Mapping[str, Any]) -> dict[str, Any]:
+def mixing(statistics: Mapping[str, Any], summary: Mapping[str, Any]) -> dict[str, Any]:
+    """Importance sampling runs no chains, and so has no R-hat."""
     ess, rhat = statistics["ess"], statistics["rhat"]
-    return {"ESS": ess and round(ess), "R-hat": "undefined" if rhat is None else f"{rhat:.3f}"}
+    chains = {"R-hat": "undefined" if rhat is None else f"{rhat:.3f}"}
+    return {"ESS": ess and round(ess)} | ({} if summary["sampler"] == "importance" else chains)
 
 
 def _columns(rows: Iterable[Row]) -> list[str]:

@@ -26,6 +26,10 @@ def save_tree(file: BinaryIO, tree: object) -> None:
             axes = sorted(range(node.dim()), key=node.stride, reverse=True)
             arrays[key := f"array{len(arrays)}"] = node.permute(axes).contiguous().cpu().numpy()
             return {"tensor": key, "axes": np.argsort(axes).tolist()}
+        if isinstance(node, np.ndarray):
+            return {"array": encode(torch.from_numpy(node.copy("K")))}
+        if isinstance(node, np.generic):
+            return node.item()
         if is_dataclass(node):
             values = {field.name: encode(getattr(node, field.name)) for field in fields(node)}
             return {"class": [type(node).__module__, type(node).__name__], "values": values}
@@ -47,6 +51,8 @@ def load_tree(path: Path, device: str = "cpu") -> Any:
             match node:
                 case {"tensor": key, "axes": axes}:
                     return torch.tensor(arrays[key], device=device).permute(axes)
+                case {"array": tensor}:
+                    return decode(tensor).cpu().numpy()
                 case {"class": [module, name], "values": values}:
                     kind = _dataclass(module, name, set(values))
                     return kind(**{field: decode(value) for field, value in values.items()})

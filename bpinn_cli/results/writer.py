@@ -76,7 +76,7 @@ def write_draws(folder: RunFolder, assessment: Assessment, draws: Draws) -> None
 def write_summary(folder: RunFolder, summary: dict[str, Any], settings: Settings) -> None:
     """metrics.csv and then, to mark the run as finished, summary.json."""
     row = {"problem": summary["problem"]} | flat_settings(settings)
-    row |= {key: summary[key] for key in ("sampler", "status", "reference", "seconds")}
+    row |= {key: summary[key] for key in ("solver", "sampler", "status", "reference", "seconds")}
     row |= summary["metrics"]
     for name, statistics in summary["parameters"].items():
         row |= {f"{name}_{key}": statistics[key] for key in ("mean", "sd", "ess", "rhat")}

@@ -20,12 +20,15 @@ class Draws:
 
     `standard` has each unknown number on its prior's standard normal scale, and `probes` each
     field at the probe points. `watched` must converge too, and `stats` is only recorded.
+    Draws that came from no chain are independent but for repeats, and state their own `ess`.
     """
 
     standard: Tensor
     probes: dict[str, Tensor]
     watched: dict[str, Tensor] = field(default_factory=dict)
     stats: dict[str, Tensor] = field(default_factory=dict)
+    derived: dict[str, Tensor] = field(default_factory=dict)
+    ess: float | None = None
 
     @property
     def length(self) -> int:
@@ -76,7 +79,10 @@ class Outcome:
         tables = (draws.probes, draws.watched, draws.stats)
         moved = ({name: values.cpu() for name, values in table.items()} for table in tables)
         fields = [one.on_cpu() for one in self.fields]
-        draws = Draws(draws.standard.cpu(), *moved)
+        probes, watched, stats = moved
+        draws = replace(
+            draws, standard=draws.standard.cpu(), probes=probes, watched=watched, stats=stats
+        )
         return replace(self, draws=draws, fields=fields, standard=self.standard.cpu())
 
 

@@ -9,6 +9,7 @@ from sympy import Expr
 
 from bpinn_cli.problem.language.calculus import Jet, jets_in
 from bpinn_cli.problem.language.formula import evaluate
+from bpinn_cli.problem.language.functions import at, integral
 from bpinn_cli.problem.schema import Problem, geometry
 
 MEASURED = 100.0
@@ -46,9 +47,14 @@ def _balanced_sizes(problem: Problem) -> dict[str, float]:
     rows, targets = [], []
     sums: list[tuple[Expr, torch.Tensor, float | None]] = []
     sums += [(r.residual, r.region.quadrature(64)[0], None) for r in problem.relations]
+    first = problem.parts[0]
+    jumps = {event.jet.symbol - event.value.subs(event.jet.symbol, 0) for event in first.events[:8]}
+    sums += [(jump, first.domain.interior.sobol(16), None) for jump in sorted(jumps, key=str)]
     for observation in problem.observations:
         data = observation.data
-        sums.append((observation.of, data.points[:256], float(data.values.square().mean().sqrt())))
+        sums.append(
+            (_local(observation.of), data.points[:256], float(data.values.square().mean().sqrt()))
+        )
     for expression, points, measured in sums:
         terms = [t for part in _terms(expression) if (t := _term_size(problem, part, points))]
         if not terms:
@@ -65,6 +71,13 @@ def _balanced_sizes(problem: Problem) -> dict[str, float]:
         return dict.fromkeys(problem.fields, 1.0)
     logs = np.linalg.lstsq(np.concatenate(rows), np.concatenate(targets))[0]
     return dict(zip(problem.fields, np.exp(logs).tolist(), strict=True))
+
+
+def _local(expression: Expr) -> Expr:
+    """Of about the same size, with no value from another place."""
+    return expression.replace(at, lambda inner, *_: 2 * inner).replace(
+        integral, lambda inner, _, low, high: inner * (high - low)
+    )
 
 
 def _terms(expression: Expr, room: int = 64) -> list[Expr]:
@@ -97,7 +110,10 @@ def _term_size(
             # Such as 1 / (K + u), whose units cannot be read off. exp(u) and its like have none.
             return None
     quartiles = torch.tensor([[-0.67], [0.67]], dtype=torch.float64)
-    values = geometry(problem, points, known)
+    values = geometry(problem.parts[0], points, known)
     values |= problem.values(quartiles[..., None].expand(-1, -1, len(problem.parameters)))
+    values |= {own: values[name] for own, name in problem.parts[0].aliases.items()}
+    if any(symbol.name not in values for symbol in known.free_symbols):
+        return None
     typical = float(evaluate(known, values, points[:, 0]).square().nanmean(-1).log().mean() / 2)
     return (powers, size + typical) if math.isfinite(typical) else None

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from bpinn_cli.numerics.network import Network, Pass
 from bpinn_cli.numerics.random import spread
-from bpinn_cli.problem.language.calculus import Jet, Space
+from bpinn_cli.problem.language.calculus import Jet, Space, jets_in
 from bpinn_cli.problem.schema import Problem
+from bpinn_cli.solvers.base import Supplier
 
 
 @dataclass(frozen=True)
@@ -96,10 +97,12 @@ class Ensemble:
     def names(self) -> tuple[str, ...]:
         return (self.form.name,)
 
-    def represent(self, problem: Problem, expression: Expr) -> Expr:
+    def bind(self, problem: Problem, expression: Expr, part: int) -> tuple[Expr, Supplier]:
         name = self.form.name
         links = {name: sympy.exp(Jet(name).symbol)} if name in problem.positive else {}
-        return problem.space.substitute(expression, links)
+        linked = problem.space.substitute(expression, links)
+        jets = jets_in(linked)
+        return linked, lambda points, _: self.values(points, jets)
 
     def thinned(self, count: int, networks: int) -> tuple[Ensemble, Tensor]:
         rows = spread(len(self.weights), min(count, networks))

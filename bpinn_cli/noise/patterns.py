@@ -27,20 +27,28 @@ def misfit_doubts(problem: Problem, residuals: dict[str, Tensor]) -> list[tuple[
             problem.domain.to_unit(observation.data.points),
             float(own.square().mean()),
         )
-        is_stated = isinstance(observation.sigma, float)
+        is_stated = not observation.infers_sigma
         if is_stated and stats.chi2.sf(mean_square * len(own), len(own)) < level:
             reasons.append(
                 f"the residuals of {name} are {math.sqrt(mean_square):.3g} times the stated sigma. "
                 "Check the equation, the conditions and the units, or leave sigma out to infer it."
             )
         # An inferred sigma far above the residuals is at its floor: the data are all but exact.
-        elif (is_stated or mean_square > 0.25) and min(structure(points, own)) < level:
+        elif (observation.stated_sigma or mean_square > 0.25) and min(
+            structure(points, own)
+        ) < level:
             reasons.append(
                 f"the residuals of {name} form a pattern, where noise would not, so the intervals "
                 "are too narrow. Look at them in the report: a term or a condition may be missing "
                 "or wrong, or the errors may be correlated."
             )
     return [("misfit", reason) for reason in reasons]
+
+
+def has_pattern(points: np.ndarray, residuals: np.ndarray) -> bool:
+    """A quick look, for whether a better fit is worth looking for."""
+    ordered = residuals[np.lexsort(points.T)]
+    return bool(ordered[1:] @ ordered[:-1] > 2.5 * (ordered @ ordered) / math.sqrt(len(ordered)))
 
 
 def structure(points: Tensor, residuals: Tensor) -> list[float]:

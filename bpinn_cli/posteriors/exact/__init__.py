@@ -1,0 +1,1 @@
+"""The posterior with the equations solved exactly: find its modes, then importance sampling."""

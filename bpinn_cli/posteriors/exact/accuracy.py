@@ -1,0 +1,110 @@
+"""The solver's error, in units of the posterior's width, and the resolution that makes it small."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from bpinn_cli.posteriors.exact.density import Density
+from bpinn_cli.solvers.exact.model import finer_in_space, finer_in_time
+from bpinn_cli.solvers.exact.solver import Resolution
+
+AIM, ENOUGH = 0.04, 0.1
+"""In posterior sds: what a refinement aims at, and what needs none."""
+TIGHTEST = 1e-10
+PINNED = 0.2
+"""Where conditions pin a field down, its error is held against this much of its usual sd,"""
+PRECISE = 2e-4
+"""or of its range."""
+
+
+def field_error(density: Density, values: ndarray, sd: ndarray, errors: ndarray) -> float:
+    """The largest over the checked points and the derived values. Arrays are (rows, ...)."""
+    outputs, ratios = density.outputs, [0.0]
+    for rows in (*outputs.fields.values(), *outputs.derived.values()):
+        own, spread = np.nan_to_num(values[rows]), np.nan_to_num(sd[rows])
+        floor = PINNED * np.sqrt(np.square(spread).mean()) + PRECISE * (
+            np.ptp(own) + 1e-3 * np.abs(own).max()
+        )
+        ratios.append(float(np.nan_to_num(np.abs(errors[rows]) / (spread + floor + 1e-300)).max()))
+    return max(ratios)
+
+
+def shifts(density: Density, w: ndarray, others: Iterable[Density]) -> list[float]:
+    """How far each other resolution would move the answer near these modes, to first order."""
+    predicted, slopes = density.linearise(w)
+    scale = density.unknowns.law(w)[1][:, density.active].T
+    workings = density.working(w, predicted)
+    jacobian = (
+        np.concatenate([working.apply(slopes) for working in workings]).T * scale.T[..., None]
+    )
+    residual = np.concatenate([working.residual for working in workings])
+    identity = torch.eye(len(density.active), dtype=torch.float64)
+    upper = torch.from_numpy(
+        np.linalg.qr(np.concatenate([jacobian, identity.expand(len(w), -1, -1)], 2).mT, mode="r")
+    )
+    root = torch.linalg.solve_triangular(upper, identity, upper=True).numpy()
+    is_outer = np.isin(density.active, density.unknowns.outer)
+    sd = np.zeros_like(predicted)
+    reported = slice(density.outputs.measured, density.outputs.size)
+    sd[reported] = np.linalg.norm((slopes[reported] * scale).transpose(2, 0, 1) @ root, axis=2).T
+    found = []
+    for other in others:
+        change = other.predict(w) - predicted
+        moved = np.concatenate([working.apply(change[:, None])[:, 0] for working in workings])
+        white = root.mT @ (jacobian @ moved.T[..., None])
+        each = np.abs(root @ white)[..., 0] / np.linalg.norm(root, axis=2)
+        overall = np.linalg.norm(white[..., 0], axis=1) / math.sqrt(
+            1 + len(density.unknowns.inner) / 4
+        )
+        of_noise = np.abs(((2 * residual + moved) * moved).sum(0)) / math.sqrt(2 * len(moved))
+        # The worst of many points is allowed twice as much as a single number.
+        worst = np.max(
+            [
+                *each[:, is_outer].ravel(),
+                *overall,
+                *of_noise,
+                field_error(density, predicted, sd, change) / 2,
+            ]
+        )
+        found.append(float(np.nan_to_num(worst, nan=1e3, posinf=1e3)))
+    return found
+
+
+def shifts_on_refining(density: Density, w: ndarray) -> tuple[float, float]:
+    """For shorter steps in time, and for halved elements."""
+    structures, resolution = density.equations.structures, density.resolution
+    refinements = {
+        finer: density.at(finer(resolution))
+        for finer, axis in ((finer_in_time, "time"), (finer_in_space, "space"))
+        if any(getattr(structure, axis) for structure in structures)
+    }
+    found = dict(zip(refinements, shifts(density, w, refinements.values()), strict=True))
+    return found.get(finer_in_time, 0.0), found.get(finer_in_space, 0.0)
+
+
+def refined(density: Density, w: ndarray, in_time: float, in_space: float) -> Resolution:
+    """With tolerances cut in proportion to these shifts, and meshes for the points w."""
+
+    def tighter(tolerance: float, shift: float) -> float:
+        return max(TIGHTEST, tolerance * max(AIM / shift, 3e-3)) if shift > ENOUGH else tolerance
+
+    old = density.resolution
+    # Other steps come with another mesh, so their error shows in both shifts.
+    in_space = in_space if in_space > 1.5 * in_time or in_time <= ENOUGH else 0.0
+    new = replace(
+        old,
+        time_tolerance=tighter(old.time_tolerance, in_time),
+        space_tolerance=tighter(old.space_tolerance, in_space),
+    )
+    for _ in range(4):
+        new = density.model.at(new).adapted(w)
+        if in_space <= ENOUGH:
+            return replace(new, edges=old.edges)
+        if sum(map(len, new.edges)) > 1.1 * sum(map(len, old.edges)):
+            break
+        new = replace(new, space_tolerance=max(new.space_tolerance / 10, TIGHTEST))
+    return new

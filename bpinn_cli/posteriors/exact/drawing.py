@@ -1,0 +1,253 @@
+"""The last steps of a run: rounds of importance sampling, and the checks of their draws.
+
+Where solves are costly, or there are inner unknowns, the linear model is sampled first. If exact
+solves show that it is not close enough, an emulator takes over, or every draw is solved.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bpinn_cli.posteriors.exact import accuracy
+from bpinn_cli.posteriors.exact.answer import (
+    Answer,
+    checked,
+    draw_count,
+    from_linear_model,
+    from_weights,
+    shift_on_draws,
+)
+from bpinn_cli.posteriors.exact.emulator import FIRST_DEGREE, Emulator, can_emulate, solves_for
+from bpinn_cli.posteriors.exact.outcome import as_draws, estimate_in_words
+from bpinn_cli.posteriors.exact.peaks import first_proposal
+from bpinn_cli.posteriors.exact.progress import CHEAP, MOST_SECONDS, Progress
+from bpinn_cli.posteriors.exact.targets import Method, Targets
+from bpinn_cli.samplers.importance import REMEMBERED, Estimate, Round, next_proposal
+from bpinn_cli.settings import Settings
+from bpinn_cli.solvers.base import TOLERATED_SHIFT
+
+EMULATED = 1.5e-3
+"""Estimated seconds a solve, above which an emulator is worth fitting."""
+EMULATIONS = 5
+REDRAWS = 2
+AMPLE_ESS, AMPLE_SECONDS = 2500, 1.5
+"""Sampling goes on beyond the least ESS to this one, while it has cost less than these seconds."""
+MOST_PROPOSALS = 300_000
+HEAVIEST, MISSED, LOST = 0.015, 0.01, 0.02
+"""The most posterior mass on one draw, beyond the proposal's reach, and lost to failed solves."""
+
+
+@dataclass(frozen=True)
+class Drawer:
+    targets: Targets
+    settings: Settings
+
+    def first(self, state: Progress) -> Progress:
+        targets = self.targets
+        is_costly = targets.seconds("exact") > CHEAP and len(targets.peaks.weighty) == 1
+        return self._restart(
+            state, "linear" if is_costly or len(targets.unknowns.inner) else "exact"
+        )
+
+    def _restart(
+        self, state: Progress, method: Method, emulator: Emulator | None = None
+    ) -> Progress:
+        targets = self.targets
+        ridges = (
+            targets.in_terms_of(method, state.ridges)
+            if state.ridges and method == "exact"
+            else None
+        )
+        proposal = first_proposal(targets.in_terms_of(method, targets.peaks.laws), ridges)
+        if method != "linear" and len(targets.unknowns.inner):
+            assert state.proposal
+            proposal = state.proposal
+        return replace(
+            state,
+            task="sample",
+            method=method,
+            emulator=emulator,
+            proposal=proposal,
+            rounds=[],
+            seconds=0.0,
+        )
+
+    def _goal(self, state: Progress) -> float:
+        """Resampling repeats some draws, so the weights need more than the least ESS."""
+        settings = self.settings
+        least = settings.chains * settings.draws if settings.draws else 1.8 * settings.sampler.ess
+        is_ample = (
+            not settings.draws
+            and state.seconds < AMPLE_SECONDS
+            and self.targets.seconds(state.method) < CHEAP
+        )
+        return max(least, AMPLE_ESS * is_ample, 1.5 * least * (state.method == "linear"))
+
+    def _round_size(self, state: Progress, limit: float) -> int:
+        """Small while the proposal is poor, and then enough to finish."""
+        each = self.targets.seconds(state.method)
+        count = np.clip(0.1 / each, 100 + 20 * len(self.targets.unknowns.outer), 1500)
+        if state.rounds:
+            efficiency, before = state.rounds[-1].efficiency, Estimate.of(state.rounds)
+            needed = (
+                1.1
+                * (self._goal(state) - before.ess * (efficiency > 0.2))
+                / min(0.9, 1.2 * efficiency + 1e-3)
+            )
+            most = count * max(2, len(state.rounds) / 2)
+            count = np.clip(
+                needed, count / 3, most if efficiency < 0.3 else max(most, min(4 / each, 8000))
+            )
+        return int(max(min(count, limit - state.drawn), 16))
+
+    def sample(self, state: Progress, generator: np.random.Generator) -> Progress:
+        assert state.proposal
+        targets, settings, proposal = self.targets, self.settings, state.proposal
+        limit = settings.chains * (settings.sampler.max_draws or 0) or MOST_PROPOSALS
+        points = proposal.draw(self._round_size(state, limit), generator)
+        weighed = targets(state.method, points, generator, state.emulator)
+        rounds = [*state.rounds[1 - 2 * REMEMBERED :], Round.of(proposal, points, weighed)]
+        estimate, is_solved = Estimate.of(rounds), state.method in ("exact", "implicit")
+        seconds = len(points) * (
+            targets.seconds(state.method) + 1e-5 * (1 + len(proposal.shares) / 2)
+        )
+        state = replace(
+            state,
+            rounds=rounds,
+            drawn=state.drawn + len(points) * is_solved,
+            seconds=state.seconds + seconds,
+        )
+
+        is_sound = estimate.heaviest < HEAVIEST and estimate.missed < MISSED
+        is_enough = estimate.ess >= 0.9 * self._goal(state) and (is_sound or bool(settings.draws))
+        is_hopeless = (
+            len(rounds) >= REMEMBERED and estimate.ess < 10 and state.seconds > MOST_SECONDS / 5
+        )
+        is_late = state.seconds > MOST_SECONDS and not (settings.sampler.max_draws and is_solved)
+        if not (is_enough or is_hopeless or is_late or state.drawn >= limit):
+            proposal = next_proposal(
+                rounds, targets.in_terms_of(state.method, targets.peaks.laws), generator
+            )
+            words = estimate_in_words(targets.density, targets.peaks.points[0], proposal)
+            return replace(
+                state,
+                proposal=proposal,
+                stage=f"sampling, with {estimate.ess:.0f} effective draws. So far {words}",
+            )
+        count = draw_count(estimate.ess, settings.chains, settings.draws)
+        if state.method == "linear":
+            return self._after_linear(state, estimate, count, generator)
+        if not estimate.ess:
+            return (
+                self._restart(state, "exact")
+                if state.emulator
+                else self._give_up(state, count, generator)
+            )
+        answer = from_weights(estimate, count, generator)
+        if state.emulator:
+            emulator, is_close = checked(targets, state.emulator, answer)
+            state = replace(state, emulator=emulator, emulations=state.emulations + 1)
+            if not is_close:
+                return (
+                    replace(state, rounds=[], seconds=0.0)
+                    if state.emulations < EMULATIONS
+                    else self._restart(state, "exact")
+                )
+        return self._finish(state, estimate, answer)
+
+    def _after_linear(
+        self, state: Progress, estimate: Estimate, count: int, generator: np.random.Generator
+    ) -> Progress:
+        targets, variance = self.targets, math.inf
+        if estimate.ess:
+            answer, variance = from_linear_model(targets, estimate, count, state.ridges, generator)
+            if answer:
+                return self._finish(state, estimate, answer)
+        if can_emulate(targets.density) and targets.seconds("exact") > EMULATED:
+            laws, size = targets.peaks.laws.take(np.arange(1)), len(targets.density.active)
+            normal = generator.standard_normal(
+                (solves_for(size, FIRST_DEGREE), laws.centres.shape[1])
+            )
+            emulator = Emulator.of(
+                targets.density, laws, laws.centres + 1.6 * normal @ laws.roots[0].T
+            )
+            if len(emulator.w):
+                return self._restart(state, "emulated", emulator)
+        is_implicit = (
+            len(targets.unknowns.inner)
+            and variance > 1
+            and targets.seconds("implicit") < MOST_SECONDS / 2000
+        )
+        return self._restart(state, "implicit" if is_implicit else "exact")
+
+    def _give_up(self, state: Progress, count: int, generator: np.random.Generator) -> Progress:
+        """No draw had any weight, so the best estimate is Laplace's."""
+        targets = self.targets
+        models = np.zeros((count, len(targets.density.columns)), int)
+        z = targets.completed(
+            targets.peaks.laws.take(np.arange(1)).draw(count, generator), models, generator
+        )[0]
+        reported = targets.linearised().predict(targets.unknowns.centred(z), targets.reported).T
+        answer = Answer(z, models, reported, 0.0, math.nan, is_linear=True)
+        return replace(
+            state,
+            answer=answer,
+            draws=as_draws(targets, answer, self.settings.chains),
+            rounds=[],
+            exhausted=True,
+        )
+
+    def _finish(self, state: Progress, estimate: Estimate, answer: Answer) -> Progress:
+        targets, doubts = self.targets, list(state.doubts)
+        density, shift = targets.density, state.shift
+        # The mode's check already covers a posterior over which the model is linear.
+        if not answer.is_linear and shift < TOLERATED_SHIFT:
+            shift = shift_on_draws(targets, answer, 64 if targets.seconds("exact") < CHEAP else 8)
+            if shift > TOLERATED_SHIFT / 1.5 and state.redraws < REDRAWS and answer.ess > 100:
+                finer = accuracy.refined(
+                    density,
+                    density.unknowns.centred(answer.z[:12]),
+                    shift,
+                    2 * shift * any(density.resolution.edges),
+                )
+                if state.emulator:
+                    state = replace(
+                        state,
+                        emulator=Emulator.of(
+                            density.at(finer), targets.peaks.laws, state.emulator.w
+                        ),
+                    )
+                return replace(
+                    state,
+                    resolution=finer,
+                    rounds=[],
+                    seconds=0.0,
+                    redraws=state.redraws + 1,
+                    stage="refining the solver for the draws",
+                )
+        if estimate.heaviest >= HEAVIEST or estimate.missed >= MISSED:
+            doubt = (
+                "the importance weights have a heavy tail, so part of the posterior may be "
+                "missing. Raise sampler.max_draws, or narrow the priors."
+            )
+            doubts.append(("unconverged", doubt))
+        if estimate.lost > LOST:
+            doubt = (
+                f"the equations could not be solved for {estimate.lost:.0%} of the draws near the "
+                "posterior, which were left out. "
+                "Look for a blow-up, or a root or logarithm of a negative number, and keep the "
+                "priors away from it."
+            )
+            doubts.append(("unresolved", doubt))
+        draws = as_draws(targets, answer, self.settings.chains)
+        return replace(
+            state,
+            answer=answer,
+            draws=draws,
+            doubts=doubts,
+            shift=max(shift, state.shift),
+            rounds=[],
+            exhausted=True,
+            stage="checking the answer",
+        )

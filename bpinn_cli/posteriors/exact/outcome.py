@@ -1,0 +1,173 @@
+"""What a run ends with: its draws, its fields, and the doubts that only its answer can raise."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from bpinn_cli.posteriors.exact.answer import Answer
+from bpinn_cli.posteriors.exact.bounds import pressed_bounds
+from bpinn_cli.posteriors.exact.density import Density
+from bpinn_cli.posteriors.exact.emulator import Emulator
+from bpinn_cli.posteriors.exact.fitting import MOST_TERMS
+from bpinn_cli.posteriors.exact.targets import Targets
+from bpinn_cli.problem.language.calculus import show
+from bpinn_cli.samplers.base import Draws, Outcome
+from bpinn_cli.samplers.mixture import Mixture
+from bpinn_cli.solvers.base import PROBES
+from bpinn_cli.solvers.exact.draws import SolvedDraws
+from bpinn_cli.solvers.exact.model import finer_in_time
+from bpinn_cli.solvers.resolution import unresolved
+
+SHOWN = 4
+FIELD_SECONDS = 0.5
+FEWEST_FIELDS, MOST_FIELDS = 400, 2000
+IMPLAUSIBLE = 4.0
+"""In sds, of a prior that was not the user's or of a surplus condition's allowance."""
+APART = 4.0
+
+
+def estimate_in_words(density: Density, w: ndarray, laws: Mixture | None = None) -> str:
+    """The first few unknown numbers, with their sds if a law of the outer unknowns is given."""
+    unknowns, points = density.unknowns, w[None].repeat(1 if laws is None else 200, 0)
+    if laws:
+        points[:, unknowns.outer] = laws.draw(len(points), np.random.default_rng(0))
+    values, words = unknowns.values(points), []
+    for name in [
+        name
+        for name in unknowns.stated
+        if name not in density.problem.each
+        and (unknowns.index[name] not in density.levels or not laws)
+    ][:SHOWN]:
+        low, middle, high = np.quantile(values[name], [0.16, 0.5, 0.84])
+        words.append(f"{name} = {middle:.4g}" + f" ± {(high - low) / 2:.2g}" * bool(laws))
+    return ", ".join(words) or "no numbers"
+
+
+def as_draws(targets: Targets, answer: Answer, chains: int) -> Draws:
+    """The draws are independent, and are cut into chains only for the tools that expect some."""
+    density = targets.density
+
+    def chained(values: ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.ascontiguousarray(values)).unflatten(0, (chains, -1))
+
+    z, reported = answer.z, chained(answer.reported)
+    probes = {
+        name: reported[..., i * PROBES : (i + 1) * PROBES]
+        for i, name in enumerate(density.outputs.fields)
+    }
+    derived = dict(
+        zip(density.outputs.derived, reported[..., len(probes) * PROBES :].unbind(-1), strict=True)
+    )
+    return Draws(
+        chained(z[:, : len(density.unknowns.stated)]), probes, derived=derived, ess=answer.ess
+    )
+
+
+def conclude(
+    targets: Targets,
+    answer: Answer,
+    emulator: Emulator | None,
+    draws: Draws,
+    doubts: list[tuple[str, str]],
+    details: dict[str, Any],
+) -> Outcome:
+    density, peaks = targets.density, targets.peaks
+    unknowns, model, resolution = density.unknowns, density.model, density.resolution
+    count = (
+        MOST_FIELDS
+        if answer.is_linear or emulator
+        else int(np.clip(FIELD_SECONDS / model.seconds()[0], FEWEST_FIELDS, MOST_FIELDS))
+    )
+    w = unknowns.centred(answer.z[:count])
+    if emulator:
+        fields = SolvedDraws.mixed(model, emulator.w, emulator.active, emulator.mixing(w))
+    elif answer.is_linear:
+        weights = np.vstack([np.ones(len(w)), (w - peaks.points[0])[:, density.active].T])
+        fields = SolvedDraws.mixed(model, peaks.points[:1], density.active, weights[:, None])
+    else:
+        # Ordinary equations are cheap, and a forecast can be far narrower than any checked point.
+        fields = SolvedDraws.direct(
+            model, resolution if any(resolution.edges) else finer_in_time(resolution), w
+        )
+    doubts = [
+        *doubts,
+        *unresolved(
+            details["shift_on_refining"],
+            "a finer solution",
+            "The solution may be singular, or too sharp or sensitive for the solver.",
+        ),
+        *_unmet(density, peaks.points[:1]),
+        *_strained_priors(density, answer.z),
+        *_hidden_modes(targets),
+        *pressed_bounds(density, peaks.points[0]),
+    ]
+    values = unknowns.values(w)
+    details = details | {
+        "solver": "exact",
+        "sampler": "importance",
+        "log_evidence": answer.log_evidence,
+        "time_steps": resolution.steps if density.equations.structures[0].time else 0,
+        "elements": max(max(map(len, resolution.edges)) - 1, 0),
+        "inferred": {
+            name: {"mean": float(values[name].mean()), "sd": float(values[name].std())}
+            for name in unknowns.own
+        },
+    }
+    return Outcome(draws, [fields], draws.standard.flatten(0, 1)[:count], doubts, details)
+
+
+def _unmet(density: Density, mode: ndarray) -> list[tuple[str, str]]:
+    predicted = density.predict(mode)[:, 0] if density.outputs.surplus else np.zeros(0)
+    return [
+        (
+            "unresolved",
+            f"{show(one.relation.residual)} = 0 at {one.relation.region} does not hold in the "
+            "answer. The other "
+            "conditions already determine the solution, and no values of the unknowns meet this "
+            "one too.",
+        )
+        for one in density.outputs.surplus
+        if not np.linalg.norm(predicted[one.rows]) < IMPLAUSIBLE * one.sd
+    ]
+
+
+def _strained_priors(density: Density, z: ndarray) -> list[tuple[str, str]]:
+    """Priors that the user did not state must not decide the answer."""
+    unknowns = density.unknowns
+    doubts = [
+        (
+            "misfit",
+            f"the data put {name} far outside the prior that it was given. State it, or a prior "
+            "for it.",
+        )
+        for name in unknowns.own
+        if abs(z[:, unknowns.index[name]].mean()) > IMPLAUSIBLE + 2 * name.startswith("length of ")
+    ]
+    rough = [name for name, terms in unknowns.terms.items() if terms > MOST_TERMS]
+    return doubts + [
+        (
+            "unresolved",
+            f"{name} needs more than {MOST_TERMS} terms. Give it as an input, or shorten the "
+            "record.",
+        )
+        for name in rough
+    ]
+
+
+def _hidden_modes(targets: Targets) -> list[tuple[str, str]]:
+    """Inner unknowns are drawn around the mode whose outer ones are nearest, which must differ."""
+    laws = targets.peaks.laws.take(np.arange(len(targets.peaks.weighty)))
+    distances = np.linalg.norm(laws.whitened(laws.centres), axis=2) + APART * np.eye(
+        len(laws.shares)
+    )
+    if not len(targets.unknowns.inner) or distances.min() >= APART:
+        return []
+    return [
+        (
+            "unconverged",
+            "quite different unknown functions, or experiments' parameters, fit equally well. "
+            "Rule some out with a prior or with 'positive'.",
+        )
+    ]

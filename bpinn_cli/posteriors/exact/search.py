@@ -1,0 +1,249 @@
+"""From starts across the prior to the posterior's modes.
+
+Half the starts meet the data a window at a time, from the beginning of the record, which widens
+the basin of anything that oscillates. Until the last stage each start keeps the prior centred on
+itself (randomised maximum likelihood), so that the starts end up spread along any ridge.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from bpinn_cli.numerics.random import Random
+from bpinn_cli.posteriors.exact.density import Density
+from bpinn_cli.posteriors.exact.fitting import Fit, Tuned, fit
+from bpinn_cli.samplers.modes import Descent, promising, spread_over_prior
+from bpinn_cli.solvers.exact.solver import Resolution
+from bpinn_cli.solvers.exact.unknowns import BROAD, Vague
+
+SECONDS_A_STEP = 0.06
+"""What the starts of a first search may cost in each of their steps, by estimate."""
+FEWEST_STARTS, MOST_STARTS = 6, 48
+MOST_SCREENED = 512
+GROWTH = 2.5
+"""A fit over one window predicts the phase over this many."""
+MOST_WINDOWS = 5
+LOST = 0.15
+"""A forecast is lost once its errors have this share of the data's variance."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """Points w, each with the start that it came from and the time up to which it sees the data."""
+
+    points: ndarray
+    anchors: ndarray
+    hits: ndarray
+    until: ndarray
+
+    @property
+    def window(self) -> float:
+        return float(self.until.min(initial=math.inf))
+
+
+def begin(density: Density, attempt: int, random: Random) -> Search | None:
+    """The starts. Later attempts take more."""
+    unknowns, (lead, follow) = density.unknowns, density.model.seconds()
+    free = np.intersect1d(density.active, unknowns.outer)
+    effort = SECONDS_A_STEP * 2**attempt
+    count = int(
+        np.clip(
+            effort / (lead + follow * len(density.active)),
+            FEWEST_STARTS * (1 + attempt),
+            MOST_STARTS * 2**attempt,
+        )
+    )
+    # Without its unknown functions, a point's fit says little.
+    screened = (
+        2 * count
+        if unknowns.coefficients
+        else int(np.clip(2 * effort / lead, 2 * count, MOST_SCREENED * 2**attempt))
+    )
+    z = np.zeros((screened if len(free) else 1, unknowns.size))
+    z[:, free] = spread_over_prior(len(z), len(free), random).numpy()
+    for name, prior in unknowns.own.items():
+        if isinstance(prior, Vague):
+            z[:, unknowns.index[name]] = np.arcsinh(z[:, unknowns.index[name]] / BROAD)
+    w = unknowns.centred(z)
+    first = first_window(density)
+    if unknowns.coefficients and math.isfinite(first):
+        w = w[:count]
+        predicted = density.predict(w, until=first)
+    else:
+        predicted, first = density.predict(w), math.inf
+    w = density.profile(w, predicted, first)
+    energies = density.energy(unknowns.standardised(w), predicted, first)
+    chosen = promising(
+        torch.from_numpy(z[: len(w), free]), torch.from_numpy(energies), count
+    ).numpy()
+    if not unknowns.coefficients and not _oscillates(density, predicted):
+        return _started(
+            density,
+            w[chosen],
+            z[chosen],
+            predicted[:, chosen[:1]],
+            math.inf,
+            np.full(len(chosen), math.inf),
+        )
+    until = np.full(len(chosen), first_window(density))
+    if not unknowns.coefficients:
+        until[: len(chosen) // 2] = math.inf
+        # A solve that fails late may still fit an early window.
+        late = np.flatnonzero(np.isinf(energies))[
+            : (count - len(chosen)) * math.isfinite(first_window(density))
+        ]
+        chosen, until = (
+            np.append(chosen, late),
+            np.append(until, np.full(len(late), first_window(density))),
+        )
+    return _started(density, w[chosen], z[chosen], predicted[:, chosen[:1]], first, until)
+
+
+def _started(
+    density: Density, w: ndarray, z: ndarray, best: ndarray, window: float, until: ndarray
+) -> Search | None:
+    if len(w) and len(density.unknowns.inner):
+        # The starts are compared under one noise level, well below that of no fit at all.
+        w = density.profile(w, density.explained(best, 0.7).repeat(len(w), 1), window)
+    return Search(w, z, np.ones(len(w), int), until) if len(w) else None
+
+
+def _oscillates(density: Density, predicted: ndarray) -> bool:
+    """Whether many of the screened predictions fail, or turn several times along the record."""
+    if density.times is None:
+        return False
+    first, is_wild = 0, np.zeros(predicted.shape[1], bool)
+    for output in density.outputs.all:
+        rows = slice(first, first := first + len(output.points))
+        own = predicted[rows][np.lexsort(output.points.numpy().T)]
+        changes = np.diff(own, axis=0)
+        changes[np.abs(changes) < 1e-3 * np.ptp(own, axis=0)] = 0.0
+        is_wild |= ((changes[1:] * changes[:-1] < 0).sum(0) > 2) | np.isnan(own).any(0)
+    return bool(is_wild.mean() > 0.1)
+
+
+def first_window(density: Density) -> float:
+    if density.times is None or not density.is_local:
+        return math.inf
+    times, unknowns = np.sort(density.times), density.unknowns
+    numbers = len(np.setdiff1d(density.active, unknowns.inner))
+    rows = max(
+        2 * numbers + 4 + 3 * len(unknowns.inner) * bool(unknowns.coefficients),
+        len(times) / GROWTH**MOST_WINDOWS,
+    )
+    distinct = np.unique(times)
+    if rows > len(times) / 1.5 or len(distinct) < 5:
+        return math.inf
+    return float(max(times[int(rows)], distinct[2]))
+
+
+def _next_window(density: Density, search: Search) -> float:
+    assert density.times is not None
+    times, window, structure = density.times, search.window, density.equations.structures[0]
+    start = density.model.solvers[0].marcher.lower
+    later = float(np.sort(times)[min(int(1.2 * (times <= window).sum()), len(times) - 1)])
+    reach = max(start + GROWTH * (window - start), later)
+    if set(structure.functions.values()) == {structure.space}:
+        # An unknown first state may be chaotic, so go only a little beyond what can be forecast.
+        predicted = density.predict(search.points[:1], until=reach)
+        errors = np.concatenate(
+            [
+                np.square(predicted[c.likelihood.mean, 0] - c.likelihood.values)
+                / (c.likelihood.values.var() or 1.0)
+                for c in density.columns
+            ]
+        )
+        own = np.concatenate([times[c.likelihood.mean] for c in density.columns])
+        edges = np.linspace(window, reach, 7)
+        usual = errors[own <= window].mean()
+        for low, high in pairwise(edges):
+            ahead = errors[(own > low) & (own <= high)]
+            if len(ahead) > 8 and not ahead.mean() < LOST + 2 * usual:
+                reach = max(float(high), later)
+                break
+    return math.inf if (times <= reach).mean() > 0.9 else reach
+
+
+def _shortest(resolution: Resolution) -> float:
+    return min(float(np.diff(edges).min(initial=1.0)) for edges in resolution.edges)
+
+
+def _moved(search: Search, descent: Descent[Fit]) -> Search:
+    starts = descent.starts.numpy()
+    return Search(
+        descent.at.w.numpy(), search.anchors[starts], descent.hits.numpy(), search.until[starts]
+    )
+
+
+def advance(
+    density: Density, search: Search, is_cheap: bool
+) -> tuple[Search, Resolution, Descent[Fit]]:
+    """Fit the present window, let the solver's resolution catch up, and open the next window."""
+    is_last, has_inner = math.isinf(search.window), len(density.unknowns.inner) > 0
+    trials = 12 if is_last and is_cheap else 8 if is_last or not is_cheap else 4
+    for _ in range(8):
+        descent = fit(
+            density,
+            search.points,
+            4 if has_inner else trials,
+            hits=search.hits,
+            anchors=search.anchors,
+            until=search.until,
+            patience=trials if is_cheap and not has_inner else 2,
+        )
+        search, before = _moved(search, descent), density.resolution
+        if not len(search.points):
+            return search, before, descent
+        best = int(np.argmin(search.until))
+        is_settled = True
+        if has_inner:
+            tuned = Tuned.of(density, descent.at, best, search.window, iterations=5)
+            is_settled = (
+                float(descent.at.decrement[best]) < 2 + len(density.active) / 4
+                and tuned.log_mass > -math.inf
+            )
+            levels = [
+                column.levels(search.points[best, None])
+                / column.levels(tuned.applied(search.points[best, None]))
+                for column in density.columns
+            ]
+            old, (density, points) = (
+                density.unknowns,
+                tuned.lengthened(tuned.applied(search.points)),
+            )
+            search = replace(
+                search, points=points, anchors=density.unknowns.adopt(search.anchors, old)
+            )
+            is_settled = is_settled and density.resolution == before and np.max(levels) < 2
+        if is_last or (any(before.edges) and not is_settled):
+            density = density.at(
+                density.model.adapted(
+                    search.points[best, None], min(search.window, density.horizon)
+                )
+            )
+            is_settled = is_settled and sum(map(len, density.resolution.edges)) <= 1.5 * sum(
+                map(len, before.edges)
+            )
+        if is_settled:
+            break
+    if not is_last:
+        search = replace(
+            search, until=np.where(np.isinf(search.until), math.inf, _next_window(density, search))
+        )
+        # A front may form in the new window, which the present mesh would not survive.
+        for _ in range(4 * any(density.resolution.edges)):
+            before = density.resolution
+            density = density.at(
+                density.model.adapted(
+                    search.points[best, None], min(search.window, density.horizon)
+                )
+            )
+            if set(density.resolution.edges) == set(before.edges) or _shortest(
+                density.resolution
+            ) > 0.6 * _shortest(before):
+                break
+    return search, density.resolution, descent

@@ -1,0 +1,190 @@
+"""The densities of the outer unknowns that importance sampling is run on.
+
+With inner unknowns, each point also gets a draw of those, and its density is an unbiased estimate.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+from numpy import ndarray
+
+from bpinn_cli.numerics.memory import BUDGET, batches
+from bpinn_cli.numerics.workers import map_in_processes, pieces
+from bpinn_cli.posteriors.exact.density import Density
+from bpinn_cli.posteriors.exact.emulator import Emulator
+from bpinn_cli.posteriors.exact.linearised import Linearised
+from bpinn_cli.posteriors.exact.peaks import Peaks
+from bpinn_cli.samplers.importance import Weighed
+from bpinn_cli.samplers.mixture import Mixture
+from bpinn_cli.solvers.base import PROBES
+from bpinn_cli.solvers.exact.model import WORTH_A_FORK
+
+type Method = Literal["linear", "emulated", "exact", "implicit"]
+"""The first two solve nothing. `implicit` draws the inner unknowns with the true predictions."""
+
+RTO_JACOBIANS = 4
+
+
+class Targets:
+    def __init__(self, density: Density, peaks: Peaks) -> None:
+        self.density, self.peaks, self.unknowns = density, peaks, density.unknowns
+        outputs = density.outputs
+        rows = [np.arange(own.start, own.start + PROBES) for own in outputs.fields.values()]
+        self.reported = np.concatenate(
+            [*rows, np.array([own.start for own in outputs.derived.values()], int)]
+        )
+        has_mesh = any(density.resolution.edges)
+        self.leader = peaks.points[0] if has_mesh and len(peaks.weighty) == 1 else None
+        self._linearised: dict[int, Linearised] = {}
+
+    def linearised(self, index: int = 0) -> Linearised:
+        if index not in self._linearised:
+            self._linearised[index] = Linearised(self.density, self.peaks.points[index])
+        return self._linearised[index]
+
+    def seconds(self, method: Method) -> float:
+        """An estimate, for each point."""
+        (lead, follow), inner = self.density.model.seconds(), len(self.unknowns.inner)
+        algebra = 2e-6 + 1e-8 * inner**2 * (1 + inner / 500)
+        models = sum(
+            len(c.likelihood.values) * len(c.likelihood.models) for c in self.density.columns
+        )
+        if method == "implicit":
+            return RTO_JACOBIANS * (
+                lead
+                + inner * follow / len(self.density.model.solvers)
+                + 3 * algebra
+                + 2e-10 * models * inner**2
+            )
+        return (
+            algebra if method == "linear" else algebra + lead * (method == "exact") + 6e-9 * models
+        )
+
+    def models(self, count: int, generator: np.random.Generator) -> tuple[ndarray, ndarray]:
+        """Error models (count, columns), drawn by their shares, and their log probability."""
+        shares = [np.array(column.alternatives.shares) for column in self.density.columns]
+        drawn = [generator.choice(len(own), count, p=own) for own in shares]
+        return np.array(drawn).T, np.sum(
+            [np.log(own[chosen]) for own, chosen in zip(shares, drawn, strict=True)], 0
+        )
+
+    def by_mode(self, outer: ndarray) -> list[tuple[Linearised, ndarray]]:
+        """The points in batches, each with the linearisation at the nearest mode."""
+        laws = self.peaks.laws.take(np.arange(len(self.peaks.weighty)))
+        nearest, found = laws.terms(outer).argmax(0), []
+        for index in np.unique(nearest).tolist():
+            rows, linearised = np.flatnonzero(nearest == index), self.linearised(index)
+            found += [(linearised, rows[some]) for some in linearised.batches(len(rows))]
+        return found
+
+    def completed(
+        self,
+        outer: ndarray,
+        models: ndarray,
+        generator: np.random.Generator,
+        implicitly: bool = False,
+    ) -> tuple[ndarray, ndarray, ndarray]:
+        """Whole points z, the log density of their inner draws, and the linear model's marginal."""
+        noise = generator.standard_normal((len(outer), len(self.unknowns.inner)))
+        jobs = self.by_mode(outer)
+        seconds = len(outer) * self.seconds("implicit" if implicitly else "linear")
+        if implicitly:
+            room = max(1, min(len(outer) // 2, BUDGET // jobs[0][0].slopes.size))
+            jobs = [(own, rows[some]) for own, rows in jobs for some in pieces(len(rows), room)]
+
+        def job(work: tuple[Linearised, ndarray]) -> tuple[ndarray, ...]:
+            linearised, rows = work
+            given = linearised.given(outer[rows], models[rows])
+            draw = linearised.draw_implicitly if implicitly else linearised.draw
+            return *draw(given, noise[rows]), given.log_marginal
+
+        z, log_inner, log_marginal = _gathered(job, jobs, seconds)
+        return z, log_inner, log_marginal
+
+    def exact(
+        self,
+        z: ndarray,
+        models: ndarray | None,
+        generator: np.random.Generator,
+        emulator: Emulator | None = None,
+    ) -> Weighed:
+        density, parts = self.density, []
+        for some in batches(len(z), density.model.size, 4 * BUDGET):
+            w = self.unknowns.centred(z[some])
+            predicted = emulator.predict(w) if emulator else density.predict(w, self.leader)
+            if models is None:
+                found = density.collapsed(z[some], predicted, generator)
+            else:
+                found = (
+                    density.log_density(z[some], predicted, models[some]),
+                    z[some],
+                    models[some],
+                )
+            parts.append(
+                (
+                    *found,
+                    np.isnan(predicted[: density.outputs.measured]).any(0),
+                    predicted[self.reported].T,
+                )
+            )
+        total, z, models, failed, reported = map(np.concatenate, zip(*parts, strict=True))
+        return Weighed(total, failed, {"z": z, "models": models, "reported": reported})
+
+    def in_terms_of(self, method: Method, laws: Mixture) -> Mixture:
+        """Laplace's approximations, for the variables that a method's target takes."""
+        if method == "linear" or len(self.unknowns.inner):
+            return laws
+        levels, rows, free = (
+            self.density.levels,
+            self.density.outputs.measured,
+            len(self.density.active),
+        )
+        # A profiled noise level is too low by the share of the data that the fit has used up.
+        centres, roots = (
+            laws.centres.copy(),
+            laws.roots * min(1 + bool(levels) * free / max(rows - free, 1), 2) ** 0.5,
+        )
+        centres[:, levels], roots[:, levels] = 0.0, 0.0
+        own = np.eye(centres.shape[1])[:, levels] + np.zeros((len(roots), 1, 1))
+        return Mixture(
+            laws.shares, centres, np.linalg.qr(np.concatenate([roots, own], 2).mT, mode="r").mT
+        )
+
+    def __call__(
+        self,
+        method: Method,
+        outer: ndarray,
+        generator: np.random.Generator,
+        emulator: Emulator | None,
+    ) -> Weighed:
+        if method != "linear" and not len(self.unknowns.inner):
+            return self.exact(outer, None, generator, emulator)
+        models, log_chance = self.models(len(outer), generator)
+        if method == "linear":
+
+            def marginal(work: tuple[Linearised, ndarray]) -> tuple[ndarray]:
+                return (work[0].given(outer[work[1]], models[work[1]]).log_marginal,)
+
+            (total,) = _gathered(marginal, self.by_mode(outer), len(outer) * self.seconds(method))
+            return Weighed(
+                total - log_chance, np.zeros(len(outer), bool), {"outer": outer, "models": models}
+            )
+        z, log_inner, _ = self.completed(outer, models, generator, method == "implicit")
+        weighed = self.exact(z, models, generator)
+        return Weighed(
+            weighed.log_density - log_inner - log_chance,
+            weighed.failed | np.isnan(log_inner),
+            weighed.kept,
+        )
+
+
+def _gathered(
+    job: Callable[[tuple[Linearised, ndarray]], tuple[ndarray, ...]],
+    jobs: Sequence[tuple[Linearised, ndarray]],
+    seconds: float,
+) -> list[ndarray]:
+    """The jobs' results, back in the order of the points."""
+    found = map_in_processes(job, jobs) if seconds > WORTH_A_FORK else list(map(job, jobs))
+    order = np.argsort(np.concatenate([rows for _, rows in jobs]))
+    return [np.concatenate(parts)[order] for parts in zip(*found, strict=True)]

@@ -1,0 +1,194 @@
+"""Adaptive importance sampling from a mixture of t laws.
+
+Each round draws from a mixture that was fitted to all the rounds before it, weighted as one sample
+from the average of their proposals (Cornuet, Marin, Mira and Robert, 2012). Those weights are
+biased by the fitting, so the answer uses only the weights of draws under their own proposal.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy import ndarray
+
+from bpinn_cli.samplers.mixture import SHRINK, Mixture, log_sum_exp
+
+DEFENSIVE = 0.08
+"""The share of each proposal that is kept wide, and at every mode, whatever the fit says."""
+FITTED_POINTS = 4000
+MOST_COMPONENTS = 64
+REMEMBERED = 8
+GOOD = 0.5
+"""At this efficiency a proposal needs no more components."""
+STARVED = 50.0
+"""A point with this many times the average weight is one that a proposal all but misses."""
+
+
+@dataclass(frozen=True)
+class Weighed:
+    """A target's log density at some points. `failed` marks those where it is not known.
+
+    `kept` is whatever else the target wants back with the draws, a row for each point.
+    """
+
+    log_density: ndarray
+    failed: ndarray
+    kept: dict[str, ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Round:
+    proposal: Mixture
+    points: ndarray
+    weighed: Weighed
+    log_weights: ndarray
+
+    @classmethod
+    def of(cls, proposal: Mixture, points: ndarray, weighed: Weighed) -> Round:
+        log_weights = weighed.log_density - proposal.log_density(points)
+        return cls(
+            proposal, points, weighed, np.where(np.isfinite(log_weights), log_weights, -np.inf)
+        )
+
+    @property
+    def efficiency(self) -> float:
+        return effective_size(self.log_weights) / len(self.points)
+
+
+def normalised(log_weights: ndarray) -> ndarray:
+    return np.nan_to_num(np.exp(log_weights - log_sum_exp(log_weights)))
+
+
+def effective_size(log_weights: ndarray) -> float:
+    """Kish's."""
+    squares = float(np.square(normalised(log_weights)).sum())
+    return 1 / squares if squares else 0.0
+
+
+def resample(log_weights: ndarray, count: int, generator: np.random.Generator) -> ndarray:
+    """Systematically, and then shuffled."""
+    levels = (np.arange(count) + generator.random()) / count
+    chosen = np.searchsorted(normalised(log_weights).cumsum(), levels * (1 - 1e-12))
+    return generator.permutation(chosen.clip(max=len(log_weights) - 1))
+
+
+def _pooled(rounds: Sequence[Round]) -> tuple[ndarray, ndarray, ndarray]:
+    """The points that matter, the target there, and their weights as one sample."""
+    points = np.concatenate([one.points for one in rounds])
+    target = np.concatenate([one.weighed.log_density for one in rounds])
+    kept = np.concatenate([np.isfinite(one.log_weights) for one in rounds])
+    points, target = points[kept], target[kept]
+    proposed = [math.log(len(one.points)) + one.proposal.log_density(points) for one in rounds]
+    return points, target, target - log_sum_exp(np.array(proposed))
+
+
+def _tempered(log_weights: ndarray, least: float) -> ndarray:
+    """Flattened until they amount to `least` points, so a poor proposal moves part of the way."""
+    power = 1.0
+    while power > 1e-9 and effective_size(power * log_weights) < min(least, len(log_weights) / 4):
+        power *= 0.7
+    return power * log_weights
+
+
+def next_proposal(
+    rounds: Sequence[Round], modes: Mixture, generator: np.random.Generator
+) -> Mixture:
+    last = rounds[-1].proposal
+    points, target, log_weights = _pooled(rounds[-REMEMBERED:])
+    if not (len(points) and points.shape[1]):
+        return last
+    log_weights = _tempered(log_weights, 10 * points.shape[1] + 20)
+    size = effective_size(log_weights)
+    chosen, repeats = np.unique(resample(log_weights, FITTED_POINTS, generator), return_counts=True)
+    points, target, weights = points[chosen], target[chosen], repeats / FITTED_POINTS
+    # The defensive components come last, and are added afresh.
+    mixture = (
+        last.take(np.arange(len(last.shares) - len(modes.shares) - 1)) if len(rounds) > 1 else last
+    )
+    mixture = mixture.widened(1 / SHRINK).fitted(points, weights, 3)
+    room = min(MOST_COMPONENTS, int(size / (4 * points.shape[1] + 8))) - len(mixture.shares)
+    if (
+        (wanted := min(room, 2 + len(mixture.shares))) > 0
+        and (len(rounds) > 1 or points.shape[1] < 5)
+        and rounds[-1].efficiency < GOOD
+    ):
+        terms = mixture.terms(points)
+        need = weights * normalised(_tempered(target - log_sum_exp(terms), 4 * wanted))
+        starved = np.unique(resample(np.log(need), wanted, generator))
+        shapes = 0.7 * mixture.roots[terms[:, starved].argmax(0)]
+        mixture = Mixture.join(
+            [(2, mixture), (1, Mixture(np.ones(len(starved)), points[starved], shapes))]
+        )
+        mixture = mixture.fitted(points, weights, 6)
+    mixture = mixture.widened(SHRINK)
+    return Mixture.join(
+        [
+            (1 - DEFENSIVE, mixture),
+            (DEFENSIVE / 2, modes),
+            (DEFENSIVE / 2, _blanket(points, weights, mixture)),
+        ]
+    )
+
+
+def _blanket(points: ndarray, weights: ndarray, mixture: Mixture) -> Mixture:
+    """One wide component over all the points."""
+    centre, size = weights @ points, points.shape[1]
+    rows = np.vstack(
+        [
+            (points - centre) * np.sqrt(weights)[:, None],
+            0.1 * mixture.roots[mixture.shares.argmax()].T,
+        ]
+    )
+    root = np.linalg.qr(rows, mode="r").T * (1 + 2 / math.sqrt(size))
+    return Mixture(np.ones(1), centre[None], root[None])
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The latest rounds, as many as give the most effective draws, and what they say.
+
+    `missed` is the mass that earlier draws found where the last proposal hardly goes. `lost` is
+    the share of draws that failed, among those where the proposal expects most of the posterior.
+    """
+
+    rounds: Sequence[Round]
+    log_weights: ndarray
+    ess: float
+    log_evidence: float
+    heaviest: float
+    missed: float
+    lost: float
+
+    @classmethod
+    def of(cls, rounds: Sequence[Round]) -> Estimate:
+        def weights(first: int) -> ndarray:
+            return np.concatenate([one.log_weights for one in rounds[first:]])
+
+        first = max(range(len(rounds)), key=lambda first: effective_size(weights(first)))
+        log_weights, last = weights(first), rounds[-1]
+        log_evidence = float(log_sum_exp(log_weights)) - math.log(len(log_weights))
+        missed = 0.0
+        if first:
+            points, target, pooled = _pooled(rounds[-REMEMBERED:])
+            excess = target - last.proposal.log_density(points) - log_evidence
+            limit = math.log(max(STARVED, len(log_weights) / 20))
+            missed = float(normalised(pooled)[excess > limit].sum())
+        heights = last.proposal.log_density(last.points)
+        is_central = heights >= np.quantile(heights, 0.2)
+        return cls(
+            rounds[first:],
+            log_weights,
+            effective_size(log_weights),
+            log_evidence,
+            float(normalised(log_weights).max()),
+            missed,
+            float(last.weighed.failed[is_central].mean()),
+        )
+
+    def kept(self, chosen: ndarray) -> dict[str, ndarray]:
+        names = self.rounds[0].weighed.kept
+        return {
+            name: np.concatenate([r.weighed.kept[name] for r in self.rounds])[chosen]
+            for name in names
+        }

@@ -1,0 +1,1 @@
+"""Ordinary equations, and those in one space dimension, solved by collocation on local splines."""

@@ -1,0 +1,305 @@
+"""From the unknowns to everything that is measured or reported, over all the experiments."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy import ndarray
+from sympy import Expr
+from torch import Tensor
+
+from bpinn_cli.numerics.workers import map_in_processes, pieces
+from bpinn_cli.problem.language.calculus import jets_in
+from bpinn_cli.problem.schema import Problem
+from bpinn_cli.solvers.exact.givens import Batch, Setting
+from bpinn_cli.solvers.exact.queries import Query
+from bpinn_cli.solvers.exact.solution import Solution
+from bpinn_cli.solvers.exact.solver import Resolution, Solver
+from bpinn_cli.solvers.exact.splines import Mesh
+from bpinn_cli.solvers.exact.structure import analyse
+from bpinn_cli.solvers.exact.typical import Typical
+from bpinn_cli.solvers.exact.unknowns import Priors, Unknowns
+
+FIRST_TOLERANCE = 1e-3
+FIRST_TERMS = 17
+WORTH_A_FORK = 0.2
+"""Estimated seconds. Estimates come from counts and never from a clock, so that runs repeat."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """An expression at (P, coordinates) points of one experiment, with any columns of its data."""
+
+    part: int
+    expression: Expr
+    points: Tensor
+    columns: Mapping[str, Tensor]
+
+
+class Equations:
+    """What the exact solver makes of a problem. Raises `Unsuitable` if it cannot take it."""
+
+    def __init__(self, problem: Problem, typical: Typical | None = None) -> None:
+        self.problem, self.typical = problem, typical or Typical(problem)
+        self.structures = [analyse(part, self.typical) for part in problem.parts]
+        self.priors = Priors(problem, self.structures, self.typical)
+        self._solver = lru_cache(4 * len(problem.parts))(self._build)
+
+    def _build(
+        self, part: int, edges: tuple[float, ...], terms: tuple[tuple[str, int], ...]
+    ) -> Solver:
+        structure, aliases = self.structures[part], self.priors.aliases[part]
+        names = {own: aliases.get(own, own) for own in structure.functions}
+        series = {
+            own: self.priors.functions[name].series(dict(terms)[name])
+            for own, name in names.items()
+        }
+        return Solver(Setting(self.problem.parts[part], structure, series), self.typical, edges)
+
+    def solver(self, part: int, resolution: Resolution) -> Solver:
+        return self._solver(part, resolution.edges[part], tuple(resolution.terms.items()))
+
+    def batch(self, part: int, values: Mapping[str, ndarray], shape: tuple[int, ...]) -> Batch:
+        """The experiment's own view of the values, which are (C, G) or (terms, C, G)."""
+        aliases = self.priors.aliases[part]
+        others = {name for own in self.priors.aliases for name in own.values()}
+        named = {name: own for name, own in values.items() if name not in others}
+        named |= {own: values[name] for own, name in aliases.items()}
+        return Batch({name: np.ascontiguousarray(own) for name, own in named.items()}, *shape)
+
+    def first_resolution(self) -> Resolution:
+        parts, terms = (
+            range(len(self.structures)),
+            dict.fromkeys(self.priors.functions, FIRST_TERMS),
+        )
+        bare = Resolution(FIRST_TOLERANCE, FIRST_TOLERANCE, ((),) * len(parts), terms)
+        unknowns = Unknowns(self.priors, terms)
+        z = np.linspace(0, 1, 3)[None, :, None] * np.random.default_rng(0).standard_normal(
+            (3, unknowns.size)
+        )
+        with np.errstate(all="ignore"):
+            values = unknowns.values(unknowns.centred(z))
+            edges = [self.solver(p, bare).first_mesh(self.batch(p, values, (1, 3))) for p in parts]
+        resolution = replace(bare, edges=tuple(edges))
+        knots = max(self.solver(p, resolution).knot_count for p in parts)
+        return replace(resolution, steps=resolution.steps + knots if knots else 1)
+
+
+class Model:
+    """The outputs' rows follow one another. Points w are (count, unknowns); see `Unknowns`."""
+
+    def __init__(
+        self,
+        equations: Equations,
+        resolution: Resolution,
+        outputs: Sequence[Output],
+        most_steps: int,
+    ) -> None:
+        self.equations, self.resolution, self.outputs = equations, resolution, outputs
+        self.most_steps = most_steps
+        self.unknowns = Unknowns(equations.priors, resolution.terms)
+        self.solvers = [equations.solver(p, resolution) for p in range(len(equations.structures))]
+        coordinates, self.size = equations.problem.domain.coordinates, 0
+        self.queries: list[list[tuple[slice, Query, dict[str, ndarray]]]] = [
+            [] for _ in self.solvers
+        ]
+        for output in outputs:
+            named = dict(zip(coordinates, output.points.T, strict=True)) | dict(output.columns)
+            rows = {name: values.numpy()[:, None, None, None] for name, values in named.items()}
+            own = slice(self.size, self.size + len(output.points))
+            self.queries[output.part].append(
+                (own, self.solvers[output.part].query(output.expression), rows)
+            )
+            self.size = own.stop
+
+    def at(self, resolution: Resolution) -> Model:
+        return Model(self.equations, resolution, self.outputs, self.most_steps)
+
+    @cached_property
+    def influences(self) -> list[ndarray]:
+        """For each experiment, the unknowns that its outputs depend on."""
+        unknowns, count = self.unknowns, len(self.unknowns.index)
+        w = np.full((count + 1, unknowns.size), 0.1)
+        w[1:, :count] += np.eye(count) / 2
+        values, found = unknowns.values(w), []
+        for part, solver in enumerate(self.solvers):
+            events = [
+                part
+                for event in solver.setting.problem.events
+                for part in (event.time, event.value)
+            ]
+            held = [
+                *solver.of_space,
+                *events,
+                *(o.expression for o in self.outputs if o.part == part),
+            ]
+            names = {s.name for e in held for s in e.free_symbols} | {
+                jet.field for jet in jets_in(*held)
+            }
+            names = {self.equations.priors.aliases[part].get(name, name) for name in names}
+            matters = np.zeros(unknowns.size, bool)
+            for name in names & unknowns.index.keys():
+                matters[:count] |= values[name][1:] != values[name][0]
+            for name in names & unknowns.coefficients.keys():
+                matters[unknowns.coefficients[name]] = True
+            found.append(np.flatnonzero(matters))
+        return found
+
+    def seconds(self, part: int | None = None) -> tuple[float, float]:
+        """Roughly what a solve costs as a leader, and as a follower."""
+        if part is None:
+            return tuple(np.sum([self.seconds(p) for p in range(len(self.solvers))], 0))
+        solver, rows = (
+            self.solvers[part],
+            sum(own.stop - own.start for own, *_ in self.queries[part]),
+        )
+        size, steps = solver.layout.size * solver.stages, self.resolution.steps
+        if solver.mesh:
+            return 1e-6 * (steps * (30 + size) + 0.3 * rows), 1e-6 * (
+                0.1 * steps * size + 0.03 * rows
+            )
+        if solver.explicit and not self.resolution.is_stiff:
+            return (
+                1e-6 * (0.4 * steps * solver.layout.size * solver.layout.depth + 0.1 * rows),
+            ) * 2
+        return 1e-6 * (steps * size * (1 + size / 100) + 0.1 * rows), 1e-6 * (
+            0.1 * steps * size + 0.02 * rows
+        )
+
+    def room(self, part: int) -> int:
+        """How many solutions are held at once."""
+        return self.solvers[part].room(self.resolution.steps)
+
+    def solve(
+        self, part: int, w: ndarray, until: ndarray | float = math.inf, tangent: bool = False
+    ) -> Solution:
+        """For w of shape (C, G, unknowns)."""
+        batch = self.equations.batch(part, self.unknowns.values(w), w.shape[:2])
+        most = max(self.most_steps, 8 * self.resolution.steps)
+        return self.solvers[part].solve(batch, self.resolution, until, most, tangent)
+
+    def _evaluate(
+        self, part: int, w: ndarray, until: ndarray | float, tangent: bool = False
+    ) -> list[ndarray]:
+        solution = self.solve(part, w, until, tangent)
+        return [query(solution, rows) for _, query, rows in self.queries[part]]
+
+    def _shares(self, count: int, room: int, seconds: float) -> list[slice]:
+        return pieces(
+            count,
+            min(room, math.ceil(count / 2))
+            if seconds > WORTH_A_FORK and len(self.solvers) == 1
+            else room,
+        )
+
+    def _map[Job](
+        self, function: Callable[[Job], list[ndarray]], jobs: list[Job], seconds: float
+    ) -> list[list[ndarray]]:
+        return (
+            map_in_processes(function, jobs)
+            if seconds > WORTH_A_FORK
+            else list(map(function, jobs))
+        )
+
+    def predict(
+        self, w: ndarray, until: float = math.inf, leader: ndarray | None = None
+    ) -> ndarray:
+        """(rows, count), with NaN where a solve failed.
+
+        With a `leader`, the points first try to follow it, which is far cheaper if they are close.
+        """
+        if any(solver.moves for solver in self.solvers):
+            # Switches could then change their order.
+            leader = None
+        result, seconds = np.empty((self.size, len(w))), len(w) * self.seconds()[leader is not None]
+        jobs = [
+            (p, some)
+            for p in range(len(self.solvers))
+            for some in self._shares(len(w), self.room(p), seconds)
+        ]
+
+        def job(work: tuple[int, slice]) -> list[ndarray]:
+            part, some = work
+            if leader is None:
+                return [rows[:, 0] for rows in self._evaluate(part, w[None, some], until)]
+            return [
+                rows[:, 1:, 0]
+                for rows in self._evaluate(part, np.vstack([leader, w[some]])[:, None], until)
+            ]
+
+        for (part, some), found in zip(jobs, self._map(job, jobs, seconds), strict=True):
+            for (rows, *_), values in zip(self.queries[part], found, strict=True):
+                result[rows, some] = values
+        if leader is not None and (is_lost := np.isnan(result).any(0)).any():
+            result[:, is_lost] = self.predict(w[is_lost], until)
+        return result
+
+    def linearise(
+        self, w: ndarray, wanted: ndarray, until: ndarray | float = math.inf
+    ) -> tuple[ndarray, ndarray]:
+        """The (rows, count) outputs, and their (rows, wanted, count) slopes in some of the
+        unknowns.
+        """
+        steps, until = self.unknowns.differences(w), until + np.zeros(len(w))
+        outputs, slopes = np.empty((self.size, len(w))), np.zeros((self.size, len(wanted), len(w)))
+        own = [np.flatnonzero(np.isin(wanted, matter)) for matter in self.influences]
+        seconds = len(w) * sum(np.dot(self.seconds(p), (1, len(c))) for p, c in enumerate(own))
+        jobs = []
+        for part, columns in enumerate(own):
+            # One point's columns are shared out only when they, and not its leader, are the cost.
+            lead, follow = self.seconds(part)
+            is_split = len(w) == 1 and len(columns) * follow > 2 * lead
+            for chosen in self._shares(len(columns), self.room(part), seconds * is_split):
+                room = max(1, self.room(part) // (1 + len(columns[chosen])))
+                jobs += [
+                    (part, columns[chosen], some) for some in self._shares(len(w), room, seconds)
+                ]
+
+        def job(work: tuple[int, ndarray, slice]) -> list[ndarray]:
+            part, columns, some = work
+            moved = w[None, some].repeat(len(columns) + 1, 0)
+            moved[np.arange(len(columns)) + 1, :, wanted[columns]] += steps[some, wanted[columns]].T
+            return self._evaluate(
+                part, moved, until[some] if np.ptp(until.clip(max=1e300)) else until[0], True
+            )
+
+        for (part, columns, some), found in zip(jobs, self._map(job, jobs, seconds), strict=True):
+            for (rows, *_), values in zip(self.queries[part], found, strict=True):
+                outputs[rows, some] = values[:, 0]
+                values[:, 1:] -= values[:, :1]
+                values[:, 1:] /= steps[some, wanted[columns]].T
+                slopes[rows, columns, some] = values[:, 1:]
+        return outputs, slopes
+
+    def adapted(self, w: ndarray, until: float = math.inf) -> Resolution:
+        """With meshes that suit the solutions at these points, and the steps that those took."""
+        edges, steps, is_stiff = list(self.resolution.edges), 1, False
+        afresh = self.at(replace(self.resolution, is_stiff=False))
+        for part, solver in enumerate(self.solvers):
+            solution = afresh.solve(part, w[None], until)
+            is_stiff |= solution.is_stiff
+            if len(solution.steps.groups) and np.isfinite(solution.steps.nodes).all():
+                steps = max(steps, int(np.bincount(solution.steps.groups).max()))
+                if solver.mesh:
+                    # Too few elements at a front can make the solution blow up.
+                    is_cut = solver.knots is not None and solution.reach < min(
+                        until, solver.knots.interval[1]
+                    )
+                    edges[part] = solver.adapted_mesh(
+                        solution, self.resolution.space_tolerance / (1 + 99 * is_cut)
+                    )
+        return replace(self.resolution, edges=tuple(edges), steps=steps, is_stiff=is_stiff)
+
+
+def finer_in_time(resolution: Resolution) -> Resolution:
+    """Steps of about half the length."""
+    tolerance = max(resolution.time_tolerance / 30, 1e-12)
+    return replace(resolution, time_tolerance=tolerance, steps=2 * resolution.steps - 1)
+
+
+def finer_in_space(resolution: Resolution) -> Resolution:
+    return replace(
+        resolution, edges=tuple(Mesh(e).halved().edges if e else () for e in resolution.edges)
+    )

@@ -1,0 +1,191 @@
+"""One experiment's equations, solved for a batch of unknowns."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+
+import numpy as np
+from numpy import ndarray
+from sympy import Symbol
+
+from bpinn_cli.numerics.memory import BUDGET, batch_size
+from bpinn_cli.problem.language.calculus import inputs_in, jets_in
+from bpinn_cli.problem.language.formula import ArrayFormula
+from bpinn_cli.solvers.exact import meshing
+from bpinn_cli.solvers.exact.explicit import Explicit, rates_of
+from bpinn_cli.solvers.exact.givens import Batch, Givens, Setting
+from bpinn_cli.solvers.exact.implicit import Implicit
+from bpinn_cli.solvers.exact.jumps import check_events
+from bpinn_cli.solvers.exact.marching import Marcher
+from bpinn_cli.solvers.exact.queries import Query
+from bpinn_cli.solvers.exact.radau import radau
+from bpinn_cli.solvers.exact.solution import Solution, Steps
+from bpinn_cli.solvers.exact.splines import Mesh, from_mesh
+from bpinn_cli.solvers.exact.steady import solve_steady
+from bpinn_cli.solvers.exact.stepping import Method, Pace
+from bpinn_cli.solvers.exact.structure import Unsuitable
+from bpinn_cli.solvers.exact.switches import Switches, centres, corners, kinks
+from bpinn_cli.solvers.exact.system import Layout, System
+from bpinn_cli.solvers.exact.typical import Typical
+
+LEAST_STEPS = 6
+FEW_KNOTS = 40
+SMALL_SYSTEM = 6
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """How finely a problem is solved.
+
+    The tolerances are relative. `edges` has each experiment's mesh, and `terms` the length of each
+    unknown function's series. `steps` is what a solve is expected to take, for planning its cost.
+    Where a problem `is_stiff`, explicit steps are not tried.
+    """
+
+    time_tolerance: float
+    space_tolerance: float
+    edges: tuple[tuple[float, ...], ...]
+    terms: Mapping[str, int]
+    steps: int = 30
+    is_stiff: bool = False
+
+
+class Solver:
+    def __init__(self, setting: Setting, typical: Typical, edges: tuple[float, ...]) -> None:
+        self.setting, self.typical, self.structure = setting, typical, setting.structure
+        self.mesh = Mesh(edges) if edges else None
+        events, held = setting.problem.events, self.structure.expressions
+        self.of_space = [*held, *self.structure.initial, *(event.value for event in events)]
+        self.knots = self.breaks = None
+        self.query = cache(partial(Query, setting))
+        if time := self.structure.time:
+            along = Symbol(time)
+            zeros = kinks(held) | centres(held, along) | {along - event.time for event in events}
+            self.knots = Switches(setting, time, zeros, corners(setting, held, time, False))
+        if space := self.structure.space:
+            jumps = corners(setting, self.of_space, space, True)
+            self.breaks = Switches(setting, space, kinks(self.of_space), jumps)
+            places = {relation.region.fixed[0][1] for relation in self.structure.boundary}
+            if self.breaks.moves and places - set(self.breaks.interval):
+                raise Unsuitable(
+                    "it has a condition inside the domain, and an interface that moves"
+                )
+
+    @property
+    def knot_count(self) -> int:
+        return len(self.knots.fixed) + len(self.knots.roots) if self.knots else 0
+
+    @property
+    def moves(self) -> bool:
+        return any(switches.moves for switches in (self.knots, self.breaks) if switches)
+
+    def room(self, steps: int) -> int:
+        """How many solutions of this many steps are held at once, with their Jacobians."""
+        size = self.layout.size * (self.stages + 1 if self.mesh else 8)
+        return batch_size(size * (steps + 3 * min(size, 40)), 2 * BUDGET)
+
+    @cached_property
+    def layout(self) -> Layout:
+        check_events(layout := Layout(self.setting, self.mesh))
+        return layout
+
+    @cached_property
+    def stages(self) -> int:
+        """More stages take longer steps, which pays where a step's cost is mostly Python's."""
+        if not self.knots:
+            return 1
+        return 5 if self.layout.size <= SMALL_SYSTEM and self.knot_count <= FEW_KNOTS else 3
+
+    @cached_property
+    def system(self) -> System:
+        integral = radau(self.stages).integral if self.knots else np.ones((1, 1))
+        return System(self.layout, self.breaks.fixed if self.breaks else np.zeros(2), integral)
+
+    @cached_property
+    def marcher(self) -> Marcher:
+        return Marcher(self.layout, self.typical)
+
+    @cached_property
+    def explicit(self) -> Explicit | None:
+        rates = rates_of(self.layout)
+        return Explicit(self.layout, self.marcher.allowance, rates) if rates else None
+
+    def _longest(self, coordinate: str, waves: float) -> float:
+        """So many of the shortest wavelength among the unknown functions along a coordinate."""
+        used = {jet.field for jet in jets_in(*self.of_space)}
+        own = [
+            f for f, along in self.structure.functions.items() if along == coordinate and f in used
+        ]
+        return waves * min((self.setting.series[name].wavelength for name in own), default=math.inf)
+
+    def _breaks(self, batch: Batch) -> ndarray:
+        return self.breaks(batch) if self.breaks else np.zeros((2, 1, 1))
+
+    def solve(
+        self, batch: Batch, resolution: Resolution, until: ndarray | float, most: int, tangent: bool
+    ) -> Solution:
+        """`most` steps are allowed, beyond those that switches and unknown functions call for."""
+        breaks = self._breaks(batch)
+        if self.mesh and len(breaks) != self.mesh.segments + 1:
+            # The number of interfaces depends on the unknowns.
+            breaks = np.full((self.mesh.segments + 1, 1, 1), np.nan)
+        if not self.knots:
+            return solve_steady(self.system, self.typical, batch, breaks, tangent)
+        marcher, explicit = self.marcher, None if resolution.is_stiff else self.explicit
+        span = marcher.allowance.span
+
+        def march(method: Method, batch: Batch, until: ndarray | float) -> tuple[Steps, ndarray]:
+            assert self.knots
+            longest = min(span / LEAST_STEPS, self._longest(marcher.time, method.order / 8))
+            allowed = most + 20 * self.knot_count + round(span / longest)
+            pace = Pace(resolution.time_tolerance, longest, until, allowed, tangent)
+            return marcher(method, batch, self.knots(batch), breaks, pace)
+
+        steps, stiff = march(explicit or Implicit(self.system, marcher.allowance), batch, until)
+        if len(stiff):
+            ends = until[stiff] if isinstance(until, ndarray) else until
+            steps = steps.replaced(
+                stiff, march(Implicit(self.system, marcher.allowance), batch.take(stiff), ends)[0]
+            )
+        return Solution(
+            self.layout, batch, breaks, steps, 8 * marcher.nudge, not explicit or len(stiff) > 0
+        )
+
+    def first_mesh(self, batch: Batch) -> tuple[float, ...]:
+        """One that resolves the known coefficients, for these values of the unknowns."""
+        space, time = self.structure.space, self.structure.time
+        if not space:
+            return ()
+        inputs = self.setting.problem.inputs
+        parts = [
+            part
+            for part in dict.fromkeys(meshing.known_parts(self.of_space))
+            if part.has(Symbol(space))
+            or any(space in inputs[name].arguments for name, _ in inputs_in(part).values())
+        ]
+        formula, givens, breaks = (
+            ArrayFormula(parts),
+            Givens(self.setting, parts),
+            self._breaks(batch),
+        )
+        times = {time: np.linspace(*self.setting.interval(time), 5)[:, None, None]} if time else {}
+
+        def known(places: ndarray) -> ndarray:
+            x = from_mesh(places, breaks)[0]
+            values = [part + 0 * x for part in formula(givens(batch, times | {space: x}))]
+            return np.hstack([np.ones((len(x), 1)), *(part.reshape(len(x), -1) for part in values)])
+
+        lengths = np.diff(breaks[:, 0, 0])
+        mesh = meshing.first_mesh(lengths / lengths.sum(), known)
+        while np.diff(from_mesh(mesh.array, breaks)[0][:, 0, 0, 0]).max() > 1.01 * self._longest(
+            space, 1.0
+        ):
+            mesh = mesh.halved()
+        return mesh.edges
+
+    def adapted_mesh(self, solution: Solution, tolerance: float) -> tuple[float, ...]:
+        assert self.breaks
+        lower, upper = self.breaks.interval
+        longest = min(self._longest(self.breaks.coordinate, 1.0) / (upper - lower), 1 / 4)
+        return meshing.adapted(solution, tolerance, longest).edges

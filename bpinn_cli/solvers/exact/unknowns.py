@@ -1,0 +1,266 @@
+"""Every unknown of a problem as a standard normal variable z, with the priors of what is missing.
+
+Unknown functions and pooled parameters are *inner*: Gaussian given the other, *outer*, unknowns.
+The solver sees them centred, as w = location(z) + scale(z) z, so that its predictions do not depend
+on their hyperparameters. For every other unknown w is z.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from bpinn_cli.problem.priors import DependentPrior, Prior
+from bpinn_cli.problem.schema import FunctionPrior, Problem
+from bpinn_cli.solvers.exact.series import MARGIN, Series
+from bpinn_cli.solvers.exact.structure import Missing, Structure
+from bpinn_cli.solvers.exact.typical import Typical
+
+SMOOTHNESS = 2.5
+"""Matérn's nu: twice differentiable, and far less sure of itself than a squared exponential."""
+BROAD = 10.0
+"""A level that nothing states may be this many times the field's variation away from the data."""
+FEW_EXPERIMENTS = 8
+
+
+def _lognormal(median: float, sd: float) -> Prior:
+    return Prior(
+        f"lognormal(log({median:.3g}), {sd:g})", "normal", math.log(median), sd, logarithmic=True
+    )
+
+
+@dataclass(frozen=True)
+class Vague:
+    """centre + width sinh(z): all but flat within `width`, with tails a hundred times as long."""
+
+    centre: float
+    width: float
+
+    @property
+    def text(self) -> str:
+        return f"nearly flat within {self.centre:.3g} ± {self.width:.3g}, with long tails"
+
+    def value(self, standard: Tensor) -> Tensor:
+        return self.centre + self.width * standard.sinh()
+
+
+@dataclass(frozen=True)
+class Function:
+    """A Gaussian process with Matérn's kernel, by its spectrum (Solin and Särkkä, 2020).
+
+    `mean_sd` is the spread of a mean that is left to be inferred. For a positive function all this
+    describes the logarithm, except that `mean` is the typical value itself.
+    """
+
+    lower: float
+    upper: float
+    periodic: bool
+    positive: bool
+    mean: float | Prior
+    mean_sd: float
+    sd: float | Prior
+    length: float | Prior
+    unit: float
+
+    def series(self, terms: int) -> Series:
+        return Series(self.lower, self.upper, terms, self.periodic)
+
+    @property
+    def settings(self) -> dict[str, float | Prior]:
+        return {"mean": self.mean, "sd": self.sd, "length": self.length}
+
+    @property
+    def text(self) -> str:
+        parts = [
+            f"{k} ~ {v.text}" if isinstance(v, Prior) else f"{k} = {v:.3g}"
+            for k, v in self.settings.items()
+        ]
+        if self.mean_sd:
+            parts[0] += f" give or take {self.mean_sd:.3g}{' in its logarithm' * self.positive}"
+        return f"smooth (Matérn {SMOOTHNESS:g}), with {', '.join(parts)}"
+
+    def law(
+        self, terms: int, mean: ndarray, sd: ndarray, length: ndarray
+    ) -> tuple[ndarray, ndarray]:
+        """The coefficients' means and sds (..., terms), from hyperparameters (..., 1)."""
+        nu, rate = SMOOTHNESS, math.sqrt(2 * SMOOTHNESS) / length
+        spectrum = 2 * math.sqrt(math.pi) * math.gamma(nu + 0.5) / math.gamma(nu) / rate
+        spectrum = spectrum * (1 + (self.series(terms).frequencies / rate) ** 2) ** -(nu + 0.5)
+        span = (self.upper - self.lower) * (1 if self.periodic else 1 + 2 * MARGIN)
+        is_first = np.arange(terms) == 0
+        variance = sd**2 * spectrum / span * (2 - is_first) + self.mean_sd**2 * is_first
+        return (np.log(mean) if self.positive else mean) * is_first, np.sqrt(variance)
+
+
+def qualified(name: str, experiment: str) -> str:
+    return f"{name} in {experiment}" if experiment else name
+
+
+class Priors:
+    """Of missing numbers and all the unknown functions, by their names across experiments."""
+
+    def __init__(self, problem: Problem, structures: Sequence[Structure], typical: Typical) -> None:
+        self.problem, self.typical = problem, typical
+        self.numbers: dict[str, Prior | Vague] = {}
+        self.functions: dict[str, Function] = {}
+        self.aliases: list[dict[str, str]] = []
+        labels = list(problem.experiments) or [""]
+        for label, part, structure in zip(labels, problem.parts, structures, strict=True):
+            own = {missing.name: qualified(missing.name, label) for missing in structure.missing}
+            self.aliases.append({**part.aliases, **own})
+            for missing in structure.missing:
+                self._add_missing(own[missing.name], missing, part, structure)
+            for name, along in structure.functions.items():
+                if name not in own:
+                    level, size = typical.level(name), typical.scales[name][1]
+                    stated = problem.functions.get(name, FunctionPrior(None, None, None))
+                    is_positive = name in problem.positive
+                    self.functions[name] = _function(
+                        problem, structure, along, level, size, is_positive, stated
+                    )
+
+    def _add_missing(
+        self, name: str, missing: Missing, part: Problem, structure: Structure
+    ) -> None:
+        jet, typical = missing.jet, self.typical
+        level, size = typical.level(jet.field), typical.variation(jet.field)
+        if jet.along:
+            index = [state.name for state in structure.states].index(jet.field)
+            state, along = structure.states[index], jet.along[0]
+            order = state.time_order if along == structure.time else state.space_order
+            rate = typical.rate(structure.equations[index].residual, jet.field, along, order)
+            level, size = 0.0, size * rate ** len(jet.along)
+        if missing.along:
+            free = FunctionPrior(None, None, None)
+            self.functions[name] = _function(
+                part, structure, missing.along, level, size, False, free
+            )
+        elif jet.field in part.positive and not jet.along:
+            self.numbers[name] = _lognormal(level, 3)
+        else:
+            self.numbers[name] = Vague(level, BROAD * size)
+
+
+def _function(
+    problem: Problem,
+    structure: Structure,
+    along: str,
+    level: float,
+    size: float,
+    positive: bool,
+    stated: FunctionPrior,
+) -> Function:
+    axis = problem.domain.coordinates.index(along)
+    lower, upper = problem.domain.lower[axis], problem.domain.upper[axis]
+    is_free = stated.mean is None
+    return Function(
+        lower,
+        upper,
+        structure.is_periodic and along == structure.space,
+        positive,
+        level if stated.mean is None else stated.mean,
+        is_free * (3.0 if positive else BROAD * size),
+        stated.sd or (_lognormal(0.5, 0.7) if positive else _lognormal(size, 1.2)),
+        stated.length or _lognormal((upper - lower) / 5, 1),
+        size,
+    )
+
+
+class Unknowns:
+    """The vector z: the problem's unknowns, missing numbers, hyperparameters, and coefficients."""
+
+    def __init__(self, priors: Priors, terms: Mapping[str, int]) -> None:
+        self.priors, self.problem, self.terms = priors, priors.problem, terms
+        self.stated = self.problem.unknowns
+        self.own: dict[str, Prior | Vague] = priors.numbers | {
+            f"{key} of {name}": prior
+            for name, function in priors.functions.items()
+            for key, prior in function.settings.items()
+            if isinstance(prior, Prior)
+        }
+        self.index = {name: index for index, name in enumerate([*self.stated, *self.own])}
+        self.size, self.coefficients = len(self.index), {}
+        for name in priors.functions:
+            self.coefficients[name] = slice(self.size, self.size + terms[name])
+            self.size += terms[name]
+        each = {name: prior for name, prior in self.stated.items() if name in self.problem.each}
+        self.pooled = {
+            n: p for n, p in each.items() if isinstance(p, DependentPrior) and p.is_located
+        }
+        many = each if len(self.problem.experiments) > FEW_EXPERIMENTS else self.pooled
+        self.inner = np.array(
+            [*(self.index[name] for name in many), *range(len(self.index), self.size)], int
+        )
+        self.outer = np.setdiff1d(np.arange(self.size), self.inner)
+
+    def _numbers(self, z: ndarray) -> dict[str, Tensor]:
+        given = torch.from_numpy(z)
+        own = {name: prior.value(given[..., self.index[name]]) for name, prior in self.own.items()}
+        return self.problem.values(given[..., : len(self.stated)]) | own
+
+    def law(self, z: ndarray) -> tuple[ndarray, ndarray]:
+        """The location and the scale of w, which depend on the outer unknowns alone."""
+        location, scale = np.zeros_like(z), np.ones_like(z)
+        numbers = self._numbers(z) if len(self.inner) else {}
+        for name, prior in self.pooled.items():
+            given = prior.given(numbers)
+            location[..., self.index[name]], scale[..., self.index[name]] = (
+                given.location,
+                given.scale,
+            )
+        for name, function in self.priors.functions.items():
+            settings = [
+                np.asarray(numbers[f"{key} of {name}"] if isinstance(value, Prior) else value)[
+                    ..., None
+                ]
+                for key, value in function.settings.items()
+            ]
+            own = self.coefficients[name]
+            location[..., own], scale[..., own] = function.law(self.terms[name], *settings)
+        return location, scale
+
+    def centred(self, z: ndarray) -> ndarray:
+        location, scale = self.law(z)
+        return location + scale * z
+
+    def standardised(self, w: ndarray) -> ndarray:
+        location, scale = self.law(w)
+        return (w - location) / scale
+
+    def values(self, w: ndarray) -> dict[str, ndarray]:
+        """Numbers as (...), and coefficients as (terms, ...), from w of shape (..., size)."""
+        numbers = self._numbers(w)
+        values = {name: value.numpy() for name, value in numbers.items()}
+        for name, prior in self.pooled.items():
+            own = w[..., self.index[name]]
+            values[name] = np.exp(own) if prior.given(numbers).logarithmic else own
+        return values | {
+            name: np.moveaxis(w[..., own], -1, 0) for name, own in self.coefficients.items()
+        }
+
+    def differences(self, w: ndarray) -> ndarray:
+        """Steps in w for derivatives: small beside both the prior's width and the value itself."""
+        steps = np.full_like(w, 1e-6)
+        here, there = self.values(w), self.values(w + steps)
+        for name, index in self.index.items():
+            own = np.nan_to_num(
+                np.abs(1e-6 * here[name] / (there[name] - here[name])), nan=1.0, posinf=1.0
+            )
+            steps[..., index] = np.clip(1e-4 * own, 1e-9, 1e-6) + 1e-10 * np.minimum(own, 1e8)
+        for name, own in self.coefficients.items():
+            steps[..., own] *= self.priors.functions[name].unit
+        return steps
+
+    def adopt(self, z: ndarray, other: Unknowns) -> ndarray:
+        """Points of `other`, whose series are no longer than these."""
+        longer = np.zeros((*z.shape[:-1], self.size))
+        longer[..., : len(self.index)] = z[..., : len(self.index)]
+        for name, own in self.coefficients.items():
+            longer[..., own.start : own.start + other.terms[name]] = z[
+                ..., other.coefficients[name]
+            ]
+        return longer
