@@ -150,9 +150,6 @@ class Batch:
         empty = weights.new_zeros(len(weights), self.network.count)
         return empty.scatter_add_(1, self._slots.expand_as(weights), weights * self.present)
 
-    def residual(self, model: NodalModel, weights: Tensor) -> Tensor:
-        return self.network(self.dense(weights), model.nodes).output() @ model.matrix - model.target
-
     def linearise(self, model: NodalModel, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The nodal model's residual (B, rows) and its Jacobian (B, S, rows)."""
         evaluation = self.network(self.dense(weights), model.nodes)

@@ -1,12 +1,42 @@
 """Random changes to a graph, for the search. They only suggest: none needs to be reversible."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import product
 from random import Random
+
+import numpy as np
 
 from bpinn_cli.papers.paper1.graph import BIAS, Edge, Graph, live, neurons, renumbered
 
 WIDEST = 8
-MOST_GROWTH = 4
+CANCELLED = 0.1
+"""An edge is dropped when no more than this share of it is left."""
+LONGEST_REPAIR = 2.0
+"""How far a linear prediction of the other weights is trusted."""
+
+
+def _shear_direction(graph: Graph, layer: int, taker: int, giver: int) -> Graph:
+    """Add one neuron's inputs to another's, and take that out again in the next layer.
+
+    Where the neurons are nearly linear any multiple of this keeps the function, and so it joins
+    architectures that are several edges apart. The giver may be the constant.
+    """
+    direction = {(layer, taker, BIAS): 1.0} if giver == BIAS else {}
+    for (own, target, source), weight in graph.items():
+        if weight and own == layer and target == giver:
+            direction[layer, taker, source] = weight
+        elif weight and own == layer + 1 and source == taker:
+            direction[own, target, giver] = -weight
+    return direction
+
+
+def _cancel(graph: Graph, direction: Graph, edge: Edge) -> None:
+    """Move along the direction until this edge is gone."""
+    multiple = -graph[edge] / direction[edge]
+    for other, change in direction.items():
+        graph[other] = graph.get(other, 0) + multiple * change
+        if abs(graph[other]) <= CANCELLED * abs(multiple * change):
+            del graph[other]
 
 
 class Mutator:
@@ -24,6 +54,7 @@ class Mutator:
             self.drop_neuron: 1,
             self.split_neuron: 1,
             self.move_layer: 1,
+            self.shear: 3,
         }
 
     def fresh(self) -> Graph:
@@ -42,18 +73,50 @@ class Mutator:
             self.add_weight(graph)
         return {edge: random.gauss(0, 0.9) for edge in graph}
 
-    def mutate(self, parent: Graph) -> Graph:
+    def mutate(self, parent: Graph, most_weights: int) -> Graph:
         graph = dict(parent)
         count = 1 + (self.random.random() < 0.35)
-        for move in self.random.choices(list(self.moves), list(self.moves.values()), k=count):
+        moves = self.random.choices(list(self.moves), list(self.moves.values()), k=count)
+        if moves[0] == self.shear:
+            moves = [self.shear] * self.random.randint(1, 4) + moves[1:]
+        for move in moves:
             if len(graph) <= self.depth:
                 return self.fresh()
             move(graph)
             graph = live(graph, self.depth)
-        # A pool is padded to its largest graph, and each weight costs much evidence.
-        if len(graph) > len(parent) + MOST_GROWTH:
-            return self.mutate(parent)
+        if len(graph) > most_weights or graph == parent:
+            return self.mutate(parent, most_weights)
         return renumbered(graph, self.depth)
+
+    def prunings(self, parent: Graph, cholesky: np.ndarray) -> Iterator[Graph]:
+        """The graph without each weight in turn, roughly from the least needed.
+
+        With C the covariance whose inverse `cholesky` factors, dropping w_j costs w_j^2 / 2 C_jj
+        once the others have moved by -w_j C_j / C_jj (Hassibi and Stork's optimal brain surgeon).
+        """
+        root, weights = np.linalg.inv(cholesky), np.array([*parent.values()])
+        covariance = root.T @ root
+        costs = weights**2 / covariance.diagonal() / 2
+        order = np.argsort((5 + costs) * [self.random.lognormvariate(0, 1) for _ in costs])
+        for j in order:
+            repair = -weights[j] * covariance[j] / covariance[j, j]
+            repair /= max(1.0, float(np.linalg.norm(repair)) / LONGEST_REPAIR)
+            edges = [*zip(parent, (weights + repair).tolist(), strict=True)]
+            yield renumbered(live(dict(edges[:j] + edges[j + 1 :]), self.depth), self.depth)
+
+    def shearings(self, parent: Graph) -> Iterator[Graph]:
+        """Every shear that adds at most one weight, from those that add the fewest."""
+        options = []
+        for layer, own in enumerate(neurons(parent, self.depth)[:-1]):
+            for taker, giver in product(own, [*own, BIAS]):
+                direction = _shear_direction(parent, layer, taker, giver) if taker != giver else {}
+                shared = [edge for edge in direction if edge in parent]
+                if (growth := len(direction) - len(shared) - 1) <= 1:
+                    options += [(growth + self.random.random(), direction, e) for e in shared]
+        for _, direction, edge in sorted(options, key=lambda option: option[0]):
+            graph = dict(parent)
+            _cancel(graph, direction, edge)
+            yield renumbered(live(graph, self.depth), self.depth)
 
     def _sources(self, layers: list[list[int]], layer: int) -> list[int]:
         return layers[layer - 1] if layer else list(range(self.inputs))
@@ -161,6 +224,15 @@ class Mutator:
             graph[(*edge[:2], twin)] = graph.pop(edge)
         else:
             graph[edge] = graph[(*edge[:2], twin)] = graph[edge] / 2
+
+    def shear(self, graph: Graph) -> None:
+        layers = neurons(graph, self.depth)
+        layer = self.random.randrange(self.depth)
+        taker = self.random.choice(layers[layer])
+        giver = self.random.choice([*(n for n in layers[layer] if n != taker), BIAS])
+        direction = _shear_direction(graph, layer, taker, giver)
+        if shared := [edge for edge in direction if edge in graph]:
+            _cancel(graph, direction, self.random.choice(shared))
 
     def move_layer(self, graph: Graph) -> None:
         """Fold a thin layer into the next as if it were linear, and put a nearly linear one in."""

@@ -1,17 +1,19 @@
 """Paper 1's posterior: each chain searches for architectures by itself, then samples."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from bpinn_cli.numerics.network import Network
 from bpinn_cli.numerics.random import Random, spread
 from bpinn_cli.numerics.workers import map_in_processes
-from bpinn_cli.papers.common.searches import Searched, SearchState
+from bpinn_cli.papers.common.searches import Searched, SearchState, Standings
 from bpinn_cli.papers.common.spike_slab import SpikeSlab
 from bpinn_cli.papers.paper1.chain import Chain
 from bpinn_cli.papers.paper1.draws import paper_draws, paper_outcome
@@ -19,7 +21,7 @@ from bpinn_cli.papers.paper1.graph import Batch, Graph, graph_of, neurons, shape
 from bpinn_cli.papers.paper1.jumps import Basin, Catalogue, describe
 from bpinn_cli.papers.paper1.nodal import NodalModel, most_nodes, nodal_model
 from bpinn_cli.papers.paper1.posterior import FINEST_LEVEL, PaperPosterior
-from bpinn_cli.papers.paper1.search import FINALISTS, distinct, polish, search
+from bpinn_cli.papers.paper1.search import FINALISTS, Candidate, distinct, fit_pool, polish, search
 from bpinn_cli.samplers.base import Budget, Draws, Outcome
 from bpinn_cli.solvers.network.fields import Ensemble
 
@@ -30,6 +32,8 @@ PILOT = 400
 NEGLIGIBLE = 9.0
 """A basin this many nats behind the best is not proposed."""
 ROUGH, MOST_DETAIL = -1, 3
+TOLERATED_ERROR = 6.0
+"""In nats, of the search's nodal model. Its finalists span several times as much."""
 LAGGING_DRAWS = 1200
 USUAL_NODES = 180
 """With more, a search costs more, and the budget holds fewer of them in proportion."""
@@ -45,15 +49,43 @@ class Finds(Searched):
 
     @property
     def score(self) -> float:
-        return -float((-torch.tensor(self.scores, dtype=torch.float64)).logsumexp(0))
+        return _together(self.scores)
+
+    @cached_property
+    def by_shape(self) -> dict[int, float]:
+        """The score of each architecture."""
+        scores = defaultdict(list)
+        for graph, score in zip(self.graphs, self.scores, strict=True):
+            scores[shape_of(graph)].append(score)
+        return {shape: _together(own) for shape, own in scores.items()}
+
+
+def _together(scores: Iterable[float]) -> float:
+    return -float(np.logaddexp.reduce(-np.fromiter(scores, float)))
+
+
+class JointStandings(Standings[Finds]):
+    """Chains are measured against all that they have found between them.
+
+    Two that hold different architectures of equal evidence have each missed half the posterior.
+    """
+
+    def _behind(self, nats: float) -> list[int]:
+        shapes = {shape for own in self.finds for shape in own.by_shape}
+        best = _together(min(own.by_shape.get(s, math.inf) for own in self.finds) for s in shapes)
+        return [chain for chain, own in enumerate(self.finds) if not own.score < best + nats]
 
 
 @dataclass(frozen=True, kw_only=True)
 class SparseState(SearchState[Finds]):
-    lag, gulf = 0.5, 2.5
+    lag, gulf = 0.15, 2.5
 
     weights: Tensor | None = None
     """The draws in the workspace, as (chains, draws, P)."""
+
+    @property
+    def standings(self) -> JointStandings:
+        return JointStandings(self.finds, self.lag, self.gulf)
 
 
 class SparseSampler:
@@ -80,29 +112,40 @@ class SparseSampler:
         best = Batch(self.prior.network, finds.graphs[:1], self.like)
         return nodal_model(posterior, (best.network, best.dense(best.weights)[0]), finds.detail)
 
-    def _search(self, posterior: PaperPosterior, finds: Finds, random: Random) -> Finds:
-        graphs = search(self._model(posterior, finds), self.prior, finds.graphs, random)
+    def _search(
+        self, posterior: PaperPosterior, finds: Finds, random: Random, afresh: bool = True
+    ) -> Finds:
+        graphs = search(self._model(posterior, finds), self.prior, finds.graphs, random, afresh)
         found = self._rank(posterior, replace(finds, graphs=graphs + finds.graphs))
-        was_too_rough = finds.detail == ROUGH < found.detail
-        return self._search(posterior, found, random) if was_too_rough else found
+        was_too_rough = finds.detail < found.detail
+        return self._search(posterior, found, random, afresh=False) if was_too_rough else found
 
     def _rank(self, posterior: PaperPosterior, finds: Finds) -> Finds:
-        """Refit around the best graph, and score by the true potential, not the nodal one."""
-        model = self._model(posterior, finds)
-        candidates = distinct(polish(model, self.prior, finds.graphs))
+        """Refit at more nodes than the search had, and score by the true potential.
+
+        The search's nodes are too few if they misjudge the contenders' differences, or the place
+        of any one contender's mode. Then `detail` rises, and the scores are taken again.
+        """
+        finer = self._model(posterior, replace(finds, detail=finds.detail + 1))
+        candidates = distinct(polish(finer, self.prior, finds.graphs))
         batch = Batch(self.prior.network, [candidate.graph for candidate in candidates], self.like)
-        error = posterior.conditional(batch.network, batch.dense(batch.weights)).potential
-        error = error - batch.residual(model, batch.weights).square().sum(1) / 2
-        scores = error + error.new_tensor([candidate.score for candidate in candidates])
-        order = scores.argsort()[:FINALISTS]
-        contenders = error[scores < scores.min() + 3 * NEGLIGIBLE]
-        too_coarse = float((contenders - contenders.median()).abs().max()) > 3
-        return replace(
-            finds,
-            graphs=[candidates[index].graph for index in order.tolist()],
-            scores=scores[order].tolist(),
-            detail=min(finds.detail + too_coarse, MOST_DETAIL),
+        potential = posterior.conditional(batch.network, batch.dense(batch.weights)).potential
+        true_energy = potential + batch.weights.square().sum(1) / 2
+        scores = true_energy + potential.new_tensor([c.score - c.energy for c in candidates])
+        order = scores.argsort()[:FINALISTS].tolist()
+        ranked = replace(
+            finds, graphs=[candidates[i].graph for i in order], scores=scores[order].tolist()
         )
+
+        seen = [Candidate(graph) for graph in ranked.graphs]
+        fit_pool(self._model(posterior, ranked), self.prior, seen, 0)
+        is_contender = scores[order] < scores.min() + 2 * NEGLIGIBLE
+        errors = (true_energy[order] - scores.new_tensor([c.energy for c in seen]))[is_contender]
+        displacement = seen[0].decrement - candidates[order[0]].decrement
+        worst = max(float((errors - errors[0]).abs().max()), displacement)
+        if worst > TOLERATED_ERROR and finds.detail < MOST_DETAIL:
+            return self._rank(posterior, replace(ranked, detail=finds.detail + 1))
+        return ranked
 
     def _workspace(self, state: SparseState) -> Network:
         graphs = [graph for finds in state.finds for graph in finds.graphs]
