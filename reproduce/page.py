@@ -17,20 +17,25 @@ LEAD = (
     'Paper 1 is Sun, Mukherjee and Atchadé, "On the estimation rate of Bayesian PINN for inverse '
     'problems". Paper 2 is Zhao and Lu, "Posterior Concentration of Bayesian Physics-Informed '
     'Neural Networks for Elliptic PDEs". Our data are simulated afresh, so they are not the '
-    "paper's. A figure whose status is not ok describes the draws, and not the posterior."
+    "paper's. A figure whose status is not ok describes the draws, and not the posterior. "
+    "Where only some seeds of a setting are ok, the others are left out and counted."
 )
 
 
-def _paper_1(ours: pd.DataFrame) -> list[Section]:
+def _paper_1(every_u: pd.DataFrame) -> list[Section]:
+    ours = every_u[every_u["u"] == runs.USUAL_U]
+    if ours.empty:
+        return []
     sections: list[Section] = [
         tables.table_1(ours, pde, metric)
         for metric in ("rmse", "w2_squared")
         for pde in (True, False)
     ]
-    sections += [tables.disagreements(ours), plots.figure_1(ours), plots.figure_2(ours)]
+    sections += [tables.disagreements(ours), tables.sparsity(every_u)]
+    sections += [*plots.figure_1(ours), plots.figure_2(ours)]
     sections += [tables.table_2(ours, m) for m in tables.methods(ours) if m != runs.CALIBRATED]
-    sections += [plots.figure_3(ours), tables.calibrated(ours)]
-    return [*sections, plots.rates(ours), tables.rates(ours)]
+    sections += [*plots.figure_3(ours), tables.calibrated(ours)]
+    return [*sections, *plots.rates(ours), tables.rates(ours)]
 
 
 def _overview(sweeps: dict[str, list[Record]]) -> Table:

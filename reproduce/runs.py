@@ -12,9 +12,11 @@ from bpinn_cli.analysis.distances import Law, distances, total_variation
 from bpinn_cli.papers.paper1.losses import limit_law
 from bpinn_cli.results.result import Result
 from bpinn_cli.results.sweep import Record
+from bpinn_cli.settings import WeightPrior
 
 CALIBRATED = "calibrated"
 DEFAULT = "sparse"
+USUAL_U = WeightPrior().u
 
 
 def published() -> pd.DataFrame:
@@ -45,6 +47,18 @@ def _shared(record: Record) -> tuple[Result, dict[str, Any]]:
     return result, row
 
 
+def _unmixed(rows: list[dict[str, Any]], setting: list[str]) -> pd.DataFrame:
+    """Where a setting has runs that are ok, only those, so that no mean is over both kinds.
+
+    The runs that stay share out the count of those that are `left_out`.
+    """
+    runs = pd.DataFrame(rows).assign(ok=lambda own: own["status"] == "ok")
+    replicates = runs.groupby(setting)["ok"]
+    good, count = replicates.transform("sum"), replicates.transform("size")
+    runs["left_out"] = ((count - good) / good.clip(lower=1)).where(good > 0, 0.0)
+    return runs[runs["ok"] | (good == 0)]
+
+
 def paper_1(records: list[Record]) -> pd.DataFrame:
     """Distances are to each run's own reference, and those named paper_ to the paper's law."""
     rows = []
@@ -62,6 +76,7 @@ def paper_1(records: list[Record]) -> pd.DataFrame:
             "method": _method(result.summary),
             "noise": float(record.row["noise"]),
             "pde": record.row["physics.enabled"] == "True",
+            "u": float(record.row["prior.u"]),
             "truth": theta["truth"],
             "bias": theta["mean"] - theta["truth"],
             "bias_squared": (theta["mean"] - theta["truth"]) ** 2,
@@ -70,7 +85,7 @@ def paper_1(records: list[Record]) -> pd.DataFrame:
             "paper_limit_sd": float(papers.covariance.sqrt()),
             "draws": draws[:, 0],
         })  # fmt: skip
-    return pd.DataFrame(rows)
+    return _unmixed(rows, ["method", "noise", "n", "pde", "u"])
 
 
 def _method(summary: dict[str, Any]) -> str:
@@ -88,7 +103,7 @@ def paper_2(records: list[Record]) -> pd.DataFrame:
         text = (record.folder / "problem.yaml").read_text(encoding="utf-8")
         dimension = len(result.problem_file.problem.domain.coordinates)
         rows.append(row | {"d": dimension, "beta": yaml.safe_load(text)["constants"]["beta"]})
-    return pd.DataFrame(rows)
+    return _unmixed(rows, ["d", "beta", "n"])
 
 
 def contraction_exponent(dimension: int, beta: float) -> float:

@@ -1,4 +1,4 @@
-"""Our figures beside the published ones. With replicates, a cell is the mean over seeds."""
+"""Our figures beside the published ones. With replicates, a cell is a mean over seeds."""
 
 import math
 from collections import Counter
@@ -13,6 +13,7 @@ from reproduce.runs import CALIBRATED, DEFAULT, contraction_exponent, published
 
 AGREEMENT = 1.3
 """Two rMSEs agree when neither is more than this many times the other."""
+UNCONVERGED = "†"
 RATES = (
     # quantity, its column, the theorem's exponent as the truth's smoothness grows without bound
     ("u: L2 error", "l2_error", "-1/2 (Theorem 2.2)", "-1/2 (Theorem 2.3)"),
@@ -28,7 +29,15 @@ def methods(runs: pd.DataFrame) -> list[str]:
 
 def status(runs: pd.DataFrame) -> str:
     counts = Counter(runs["status"])
-    return ", ".join(name if len(counts) == 1 else f"{n} {name}" for name, n in counts.items())
+    left_out = round(runs["left_out"].sum())
+    if len(counts) == 1 and not left_out:
+        return str(*counts)
+    used = ", ".join(f"{count} {name}" for name, count in counts.items())
+    return f"{used}; {left_out} not ok left out" if left_out else used
+
+
+def _marked(runs: pd.DataFrame, column: str) -> str:
+    return f"{runs[column].mean():.3g}{'' if runs['ok'].all() else UNCONVERGED}"
 
 
 def _settings(runs: pd.DataFrame, pde: bool) -> Iterator[tuple[dict[str, Any], Any, pd.DataFrame]]:
@@ -125,15 +134,34 @@ def disagreements(runs: pd.DataFrame) -> Table:
     note = (
         f"Every rMSE that is not within a factor {AGREEMENT} of the published one. rMSE² is bias² "
         "plus sd². The paper gives no bias, so its size is inferred by taking the limit's sd "
-        "for theirs. Under this prior a weight stays on only if it gains about 19 nats, so noisy "
-        "data leave a network too small to bend as u does, and θ is read from its u_xx."
+        "for theirs."
     )
     return Table("disagreements", "Disagreements with the paper", rows, note)
 
 
+def sparsity(runs: pd.DataFrame) -> Table:
+    """The settings that were run at more than one u."""
+    rows = []
+    for pde in (True, False):
+        for cells, paper, ours in _settings(runs[runs["method"] == DEFAULT], pde):
+            if ours["u"].nunique() > 1:
+                cells |= {"PDE": pde, "published": paper.rmse}
+                for u, own in ours.groupby("u"):
+                    cells[f"u = {u:g}"] = f"{_marked(own, 'rmse')} ({own['weights'].mean():.0f})"
+                rows.append(cells | {"status": status(ours)})
+    note = (
+        "The paper never states u, and a weight costs (u + 1) log q nats. Each cell is the rMSE "
+        f"of θ, and in brackets the weights that are on. {UNCONVERGED} marks runs that are not ok."
+    )
+    return Table("sparsity", "The prior's u", rows, note)
+
+
 def _slope(runs: pd.DataFrame, column: str) -> dict[str, Any]:
     slope, error = Curve.of(list(runs["n"]), list(runs[column])).slope()
-    return {"slope": round(slope, 2), "standard error": round(error, 2)}
+    ok = runs[runs["ok"]]
+    of_ok = Curve.of(list(ok["n"]), list(ok[column])).slope()[0]
+    cells = {"slope": slope, "standard error": error, "slope of the ok runs": of_ok}
+    return {name: round(value, 2) for name, value in cells.items()}
 
 
 def rates(runs: pd.DataFrame) -> Table:
@@ -159,11 +187,12 @@ def rates(runs: pd.DataFrame) -> Table:
 def contraction(runs: pd.DataFrame) -> Table:
     rows = [
         {"d": own["d"].iloc[0], "β": float(own["beta"].iloc[0])}
-        | {f"loss at n = {n}": at["pinn_loss"].mean() for n, at in own.groupby("n")}
+        | {f"loss at n = {n}": _marked(at, "pinn_loss") for n, at in own.groupby("n")}
         | _slope(own, "pinn_loss")
         | {"theory": round(contraction_exponent(own["d"].iloc[0], own["beta"].iloc[0]), 2)}
         | {"status": status(own)}
         for _, own in runs.groupby(["d", "beta"])
     ]
     note = "Paper 2's Theorem 3.1 bounds the loss by n^(-2(β-2)/(d+2(β-2))), times log n."
+    note += f" {UNCONVERGED} marks a loss from runs that are not ok."
     return Table("contraction", "Paper 2: contraction of the PINN loss", rows, note)

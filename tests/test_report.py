@@ -21,6 +21,7 @@ from bpinn_cli.api import Result
 from bpinn_cli.numerics.network import Network
 from bpinn_cli.results import draw_plots, report
 from bpinn_cli.results.rates import Curve
+from bpinn_cli.results.sweep import SweepFolder
 from bpinn_cli.results.tables import Precise, Table, as_csv, numbers_as_csv, shown
 from bpinn_cli.samplers.base import Draws, Outcome, Random, State
 from bpinn_cli.solvers.base import PROBES
@@ -259,6 +260,7 @@ def test_a_sweeps_report_measures_rates_and_lists_what_is_missing():
     assert len(rows(Path("sweep/metrics.csv"))) == 13
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_the_reproduction_page_sets_our_figures_beside_the_published_ones():
     first = ("experiment=paper1", "sweep=['noise=0.1 n=500,1000,5000']", "physics.enabled=true")
     second = ("experiment=paper2", "sweep=['pde.constants.beta=3 n=20,40']")
@@ -280,3 +282,20 @@ def test_the_reproduction_page_sets_our_figures_beside_the_published_ones():
 
     Path("all/paper2/n=20/summary.json").unlink()
     assert not write_reproduction(Path("all"))
+
+
+def test_the_reproduction_never_averages_runs_that_are_ok_with_others():
+    grid = "sweep=['noise=0.5 n=5000 seed=0,1 prior.u=1,2']"
+    words = ("experiment=paper1", grid, "physics.enabled=true", "out=all/paper1")
+    assert bpinn("run", *words).status == 0
+    for record in SweepFolder(Path("all/paper1")).records():
+        is_ok = record.swept == {"seed": "1", "prior.u": "1"}
+        change = {"status": "ok" if is_ok else "unconverged"}
+        change["metrics"] = record.summary["metrics"] | {"rmse": 0.25 if is_ok else 9.0}
+        (record.folder / "summary.json").write_text(json.dumps(record.summary | change))
+    assert write_reproduction(Path("all"))
+
+    row = rows(Path("all/tables/table_1_rmse_pde.csv"))[-1]
+    assert (row["sparse"], row["sparse status"]) == ("0.25", "1 ok; 1 not ok left out")
+    (row,) = rows(Path("all/tables/sparsity.csv"))
+    assert row["u = 1"].startswith("0.25 (") and row["u = 2"].startswith("9† (")

@@ -94,6 +94,9 @@ def panels(
 def log_log(axes: Axes) -> None:
     """Call it once the data are drawn, since the ticks depend on their range."""
     axes.set(xscale="log", yscale="log")
+    low, high = axes.get_ylim()
+    if high < 1.001 * low:  # Values that differ only by rounding have equal logarithms.
+        axes.set_ylim(low / 2, 2 * high)
     for axis, (low, high) in ((axes.xaxis, axes.get_xlim()), (axes.yaxis, axes.get_ylim())):
         steps = (1.0,) if high > 300 * low else (1.0, 3.0) if high > 30 * low else (1.0, 2.0, 5.0)
         axis.set_major_locator(LogLocator(subs=steps) if high > 4 * low else MaxNLocator(4))

@@ -4,4 +4,5 @@ defaults:
   - paper1
   - override /sampler: sa_sgld
 
+chains: 2
 draws: 10000
