@@ -13,7 +13,7 @@ from bpinn_cli.analysis.metrics import field_metrics, parameter_metrics, probe_m
 from bpinn_cli.analysis.omissions import dispensable
 from bpinn_cli.analysis.prediction import STATISTICS, Predictor, summarise
 from bpinn_cli.analysis.residuals import standardised_residuals
-from bpinn_cli.noise.patterns import misfit_doubts
+from bpinn_cli.noise.patterns import misfit_doubts, unexplained_doubts
 from bpinn_cli.problem.language.formula import evaluate
 from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.samplers.base import Outcome
@@ -70,8 +70,16 @@ def assess(
     predictor = Predictor(problem, outcome.fields, outcome.standard)
     residuals = standardised_residuals(predictor, {n: p["mean"] for n, p in parameters.items()})
     doubts = convergence_doubts(diagnostics, len(draws.standard)) + outcome.doubts
+    inferred = outcome.details.get("errors", {})
     if settings.model == "calibrated":
-        doubts += misfit_doubts(problem, residuals)
+        doubts += misfit_doubts(problem, {n: r for n, r in residuals.items() if n not in inferred})
+        levels = {
+            o.name: o.stated_sigma or parameters.get(o.sigma_name, {}).get("mean")
+            for o in problem.observations
+        }
+        doubts += unexplained_doubts(
+            problem, {n: residuals[n] * level for n, level in levels.items() if level}
+        )
     status, reasons = verdict(doubts)
 
     metrics: dict[str, float] = {}
@@ -112,4 +120,6 @@ def assess(
             for o in problem.observations
         },
     }
-    return Assessment(summary | outcome.details, values | derived_values, residuals, predictor)
+    errors = {name: {"sentence": "errors were taken to be independent"} for name in residuals}
+    summary = summary | outcome.details | {"errors": errors | inferred}
+    return Assessment(summary, values | derived_values, residuals, predictor)

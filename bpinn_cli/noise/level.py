@@ -24,7 +24,7 @@ def noise_moments(prior: Prior, squares: float, freedom: float) -> tuple[float, 
 
 def best_level(prior: Prior, squares: ndarray, count: ndarray | int) -> tuple[ndarray, ndarray]:
     """The z that maximises the same with `count` for the freedom, and its sd by the curvature."""
-    grid, logs, slopes = _log_levels(prior)
+    grid, logs, slopes = log_levels(prior)
     z = np.interp(np.log(squares / np.maximum(count, 1)) / 2, logs, grid).clip(-4, 4)
     z = np.nan_to_num(z)
     for _ in range(6):
@@ -39,7 +39,7 @@ def best_level(prior: Prior, squares: ndarray, count: ndarray | int) -> tuple[nd
 
 
 @lru_cache(256)
-def _log_levels(prior: Prior) -> tuple[ndarray, ndarray, ndarray]:
+def log_levels(prior: Prior) -> tuple[ndarray, ndarray, ndarray]:
     grid = torch.linspace(-30, 30, 2401, dtype=torch.float64)
     values, slopes = prior.value_and_slope(grid)
     return (
@@ -51,5 +51,5 @@ def _log_levels(prior: Prior) -> tuple[ndarray, ndarray, ndarray]:
 
 def level_sd(prior: Prior, z: ndarray, count: int) -> ndarray:
     """Of z there, by Fisher's information."""
-    grid, _, slopes = _log_levels(prior)
+    grid, _, slopes = log_levels(prior)
     return (1 + 2 * count * np.interp(z, grid, slopes) ** 2) ** -0.5

@@ -136,7 +136,7 @@ def from_linear_model(
         predicted.std(0),
         errors,
     )
-    if field_error(density, values, sd, error) > TOLERATED_SHIFT:
+    if field_error(density, values, sd, error) > TOLERATED_SHIFT / 1.5:
         return None, variance
     slopes = np.linalg.lstsq(features[: len(changes)], changes)[0]
     tilted = resample(features @ slopes, count, generator)

@@ -23,11 +23,13 @@ def solves_for(size: int, degree: int) -> int:
     return math.ceil(OVERSAMPLING * math.comb(size + degree, degree) / (size + 1))
 
 
-def can_emulate(density: Density) -> bool:
+def has_few_unknowns(density: Density) -> bool:
     terms = math.comb(len(density.active) + FIRST_DEGREE, FIRST_DEGREE)
-    return (
-        not len(density.unknowns.inner) and terms <= MOST_TERMS and density.model.size <= MOST_ROWS
-    )
+    return not len(density.unknowns.inner) and 1 < terms <= MOST_TERMS
+
+
+def can_emulate(density: Density) -> bool:
+    return has_few_unknowns(density) and density.model.size <= MOST_ROWS
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,15 @@ class Emulator:
     known: ndarray
 
     @classmethod
-    def of(cls, density: Density, laws: Mixture, w: ndarray) -> Emulator:
-        """In coordinates where the first of these laws is round."""
+    def planned(cls, density: Density, laws: Mixture, w: ndarray) -> Emulator:
+        """With nothing solved yet, in coordinates where the first of these laws is round."""
         root = np.linalg.qr(laws.roots[0][density.active].T, mode="r").T
         frame = Mixture(np.ones(1), laws.centres[:1, density.active], root[None])
+        return cls(density.active, frame, w, np.zeros(0))
+
+    @classmethod
+    def of(cls, density: Density, laws: Mixture, w: ndarray) -> Emulator:
+        frame = cls.planned(density, laws, w).frame
         predicted, slopes = density.linearise(w)
         known = np.concatenate([predicted[:, None], slopes], 1)
         is_solved = np.isfinite(known).all((0, 1))

@@ -9,7 +9,7 @@ from numpy import ndarray
 from bpinn_cli.posteriors.exact.answer import Answer
 from bpinn_cli.posteriors.exact.bounds import pressed_bounds
 from bpinn_cli.posteriors.exact.density import Density
-from bpinn_cli.posteriors.exact.emulator import Emulator
+from bpinn_cli.posteriors.exact.emulator import FIRST_DEGREE, Emulator, has_few_unknowns, solves_for
 from bpinn_cli.posteriors.exact.fitting import MOST_TERMS
 from bpinn_cli.posteriors.exact.targets import Targets
 from bpinn_cli.problem.language.calculus import show
@@ -53,13 +53,14 @@ def as_draws(targets: Targets, answer: Answer, chains: int) -> Draws:
         return torch.from_numpy(np.ascontiguousarray(values)).unflatten(0, (chains, -1))
 
     z, reported = answer.z, chained(answer.reported)
+    outputs = density.outputs
     probes = {
-        name: reported[..., i * PROBES : (i + 1) * PROBES]
-        for i, name in enumerate(density.outputs.fields)
+        name: reported[..., own.start - outputs.measured :][..., :PROBES]
+        for name, own in outputs.fields.items()
     }
-    derived = dict(
-        zip(density.outputs.derived, reported[..., len(probes) * PROBES :].unbind(-1), strict=True)
-    )
+    derived = {
+        name: reported[..., own.start - outputs.measured] for name, own in outputs.derived.items()
+    }
     return Draws(
         chained(z[:, : len(density.unknowns.stated)]), probes, derived=derived, ess=answer.ess
     )
@@ -74,23 +75,8 @@ def conclude(
     details: dict[str, Any],
 ) -> Outcome:
     density, peaks = targets.density, targets.peaks
-    unknowns, model, resolution = density.unknowns, density.model, density.resolution
-    count = (
-        MOST_FIELDS
-        if answer.is_linear or emulator
-        else int(np.clip(FIELD_SECONDS / model.seconds()[0], FEWEST_FIELDS, MOST_FIELDS))
-    )
-    w = unknowns.centred(answer.z[:count])
-    if emulator:
-        fields = SolvedDraws.mixed(model, emulator.w, emulator.active, emulator.mixing(w))
-    elif answer.is_linear:
-        weights = np.vstack([np.ones(len(w)), (w - peaks.points[0])[:, density.active].T])
-        fields = SolvedDraws.mixed(model, peaks.points[:1], density.active, weights[:, None])
-    else:
-        # Ordinary equations are cheap, and a forecast can be far narrower than any checked point.
-        fields = SolvedDraws.direct(
-            model, resolution if any(resolution.edges) else finer_in_time(resolution), w
-        )
+    unknowns, resolution = density.unknowns, density.resolution
+    fields, count = _fields(targets, answer, emulator)
     doubts = [
         *doubts,
         *unresolved(
@@ -103,7 +89,7 @@ def conclude(
         *_hidden_modes(targets),
         *pressed_bounds(density, peaks.points[0]),
     ]
-    values = unknowns.values(w)
+    values = unknowns.values(answer.z)
     details = details | {
         "solver": "exact",
         "sampler": "importance",
@@ -116,6 +102,30 @@ def conclude(
         },
     }
     return Outcome(draws, [fields], draws.standard.flatten(0, 1)[:count], doubts, details)
+
+
+def _fields(targets: Targets, answer: Answer, emulator: Emulator | None) -> tuple[SolvedDraws, int]:
+    """The cheapest form of the fields that the draws have shown to be close, and their count."""
+    density, mode = targets.density, targets.peaks.points[:1]
+    model, resolution, active = density.model, density.resolution, density.active
+    w = density.unknowns.centred(answer.z[:MOST_FIELDS])
+    if answer.is_linear and len(density.unknowns.inner):
+        weights = np.vstack([np.ones(len(w)), (w - mode)[:, active].T])
+        return SolvedDraws.mixed(model, mode, active, weights[:, None]), len(w)
+    if (
+        answer.is_linear
+        and has_few_unknowns(density)
+        and (count := solves_for(len(active), FIRST_DEGREE)) <= len(w)
+    ):
+        # A field that is at a turning point in the unknowns has no spread at first order.
+        emulator = Emulator.planned(density, targets.peaks.laws, mode + 1.5 * (w[:count] - mode))
+    if emulator:
+        return SolvedDraws.mixed(model, emulator.w, active, emulator.mixing(w)), len(w)
+    w = w[: max(FEWEST_FIELDS, int(FIELD_SECONDS / model.seconds()[0]))]
+    # Ordinary equations are cheap, and a forecast can be far narrower than any checked point.
+    return SolvedDraws.direct(
+        model, resolution if any(resolution.edges) else finer_in_time(resolution), w
+    ), len(w)
 
 
 def _unmet(density: Density, mode: ndarray) -> list[tuple[str, str]]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from bpinn_cli.noise.selection import Selection
 from bpinn_cli.posteriors.exact.answer import Answer
 from bpinn_cli.posteriors.exact.emulator import Emulator
 from bpinn_cli.posteriors.exact.peaks import Peaks
@@ -21,7 +22,7 @@ MOST_SECONDS = 150.0
 
 @dataclass(frozen=True, kw_only=True)
 class Progress(State):
-    task: Literal["begin", "descend", "climb", "refine", "sample"] = "begin"
+    task: Literal["begin", "descend", "climb", "refine", "errors", "sample"] = "begin"
     resolution: Resolution
     searches: int = 0
     starts: int = 0
@@ -30,6 +31,8 @@ class Progress(State):
     ridges: Mixture | None = None
     refinements: int = 0
     shift: float = 0.0
+    errors: dict[str, Selection] = field(default_factory=dict)
+    error_rounds: int = 0
     method: Method = "exact"
     proposal: Mixture | None = None
     emulator: Emulator | None = None

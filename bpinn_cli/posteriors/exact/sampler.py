@@ -1,13 +1,16 @@
 """The steps of a run: search, refine, sample, and check."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from bpinn_cli.noise.selection import PLAIN, Selection
 from bpinn_cli.numerics.random import Random
 from bpinn_cli.posteriors.exact import accuracy
 from bpinn_cli.posteriors.exact.density import Density
 from bpinn_cli.posteriors.exact.drawing import Drawer
+from bpinn_cli.posteriors.exact.errors import Errors
 from bpinn_cli.posteriors.exact.outcome import conclude, estimate_in_words
 from bpinn_cli.posteriors.exact.peaks import climb
 from bpinn_cli.posteriors.exact.progress import MOST_SECONDS, Progress
@@ -17,9 +20,9 @@ from bpinn_cli.posteriors.exact.thinning import thinned
 from bpinn_cli.samplers.base import Outcome
 from bpinn_cli.settings import Settings
 from bpinn_cli.solvers.exact.model import Equations
-from bpinn_cli.solvers.exact.solver import Resolution
 
 REFINEMENTS = 7
+ERROR_ROUNDS = 2
 
 
 class ExactSampler:
@@ -29,7 +32,9 @@ class ExactSampler:
         self.settings, first = settings, equations.first_resolution()
         self.density = Density(equations, first)
         self.searcher = Searcher(Density(thinned(equations), first, reported=False))
+        self.errors = Errors(self.density, settings.errors == "auto")
         self._first = first
+        self._selections: dict[str, Selection] = {}
         self._targets: Targets | None = None
 
     def start(self) -> Progress:
@@ -46,32 +51,37 @@ class ExactSampler:
                     return self.searcher.climb(state)
                 case "refine":
                     return self._refine(state)
+                case "errors":
+                    return self._select_errors(state, random)
             return self._drawer(state).sample(state, random.numpy)
 
     def conclude(self, state: Progress) -> Outcome:
         assert state.answer and state.draws and state.peaks
-        details = {
+        details: dict[str, Any] = {
             "modes": len(state.peaks.weighty),
             "starts": state.starts,
             "proposals": state.drawn,
             "shift_on_refining": state.shift,
         }
+        targets = self._drawer(state).targets
+        findings = self.errors.findings(targets.density, state.errors, state.answer.models)
+        details["errors"] = {name: found.summary() for name, found in findings.items()}
         with np.errstate(all="ignore"):
-            return conclude(
-                self._drawer(state).targets,
-                state.answer,
-                state.emulator,
-                state.draws,
-                state.doubts,
-                details,
-            )
+            doubts = [
+                *state.doubts,
+                *self.errors.doubts(targets.density, findings, state.peaks.points[0]),
+            ]
+            return conclude(targets, state.answer, state.emulator, state.draws, doubts, details)
 
-    def _density(self, resolution: Resolution) -> Density:
-        self.density = self.density.at(resolution)
+    def _density(self, state: Progress) -> Density:
+        if state.errors is not self._selections:
+            self._selections = state.errors
+            self.density = self.density.with_errors(self.errors.alternatives(state.errors))
+        self.density = self.density.at(state.resolution)
         return self.density
 
     def _drawer(self, state: Progress) -> Drawer:
-        density = self._density(state.resolution)
+        density = self._density(state)
         assert state.peaks
         if not (
             self._targets
@@ -83,8 +93,12 @@ class ExactSampler:
 
     def _refine(self, state: Progress) -> Progress:
         assert state.peaks
-        density, peaks = self._density(state.resolution), state.peaks
-        if state.refinements or density.problem is not self.searcher.density.problem:
+        density, peaks = self._density(state), state.peaks
+        if (
+            state.refinements
+            or state.errors
+            or density.problem is not self.searcher.density.problem
+        ):
             refitted, self.density = climb(density, peaks.points, peaks.hits)
             if refitted:
                 density, peaks = self.density, refitted
@@ -93,11 +107,24 @@ class ExactSampler:
         words = estimate_in_words(density, peaks.points[0], peaks.laws)
         if state.shift > accuracy.ENOUGH and state.refinements < REFINEMENTS:
             finer = accuracy.refined(density, peaks.weighty[:4], *shifts)
-            if self._density(finer).model.seconds()[0] < MOST_SECONDS / 30:
+            if density.at(finer).model.seconds()[0] < MOST_SECONDS / 30:
                 return replace(
                     state,
                     resolution=finer,
                     refinements=state.refinements + 1,
                     stage=f"refining the solver. So far {words}",
                 )
+        if self.errors.inferred and state.error_rounds < ERROR_ROUNDS:
+            return replace(state, task="errors", stage=f"inferring the errors. So far {words}")
         return self._drawer(state).first(replace(state, stage=f"sampling. So far {words}"))
+
+    def _select_errors(self, state: Progress, random: Random) -> Progress:
+        """A likelier error model moves the mode, which then calls for another look."""
+        assert state.peaks
+        before = {name: one.forms[0] for name, one in state.errors.items()}
+        errors = self.errors.select(self._density(state), state.peaks.points[0], random.numpy)
+        is_same = all(one.forms[0] == before.get(name, PLAIN) for name, one in errors.items())
+        is_far = any(one.is_far for one in errors.values())
+        rounds = state.error_rounds + 1 if is_far and not is_same else ERROR_ROUNDS
+        state = replace(state, errors=errors, error_rounds=rounds)
+        return self._drawer(state).first(state) if is_same else replace(state, task="refine")

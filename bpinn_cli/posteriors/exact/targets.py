@@ -17,7 +17,6 @@ from bpinn_cli.posteriors.exact.linearised import Linearised
 from bpinn_cli.posteriors.exact.peaks import Peaks
 from bpinn_cli.samplers.importance import Weighed
 from bpinn_cli.samplers.mixture import Mixture
-from bpinn_cli.solvers.base import PROBES
 from bpinn_cli.solvers.exact.model import WORTH_A_FORK
 
 type Method = Literal["linear", "emulated", "exact", "implicit"]
@@ -29,11 +28,7 @@ RTO_JACOBIANS = 4
 class Targets:
     def __init__(self, density: Density, peaks: Peaks) -> None:
         self.density, self.peaks, self.unknowns = density, peaks, density.unknowns
-        outputs = density.outputs
-        rows = [np.arange(own.start, own.start + PROBES) for own in outputs.fields.values()]
-        self.reported = np.concatenate(
-            [*rows, np.array([own.start for own in outputs.derived.values()], int)]
-        )
+        self.reported = np.arange(density.outputs.measured, density.outputs.size)
         has_mesh = any(density.resolution.edges)
         self.leader = peaks.points[0] if has_mesh and len(peaks.weighty) == 1 else None
         self._linearised: dict[int, Linearised] = {}

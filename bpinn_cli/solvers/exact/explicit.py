@@ -98,7 +98,7 @@ class Explicit:
 
         h, tolerance = widths[0], max(STRICTER * pace.tolerance, 1e-14)
         sizes = np.maximum(np.abs(start[:, :, 0]), np.abs(states[END][:, :, 0]))
-        weights = self.allowance.weights(sizes, front, h, tolerance)
+        weights = self.allowance.weights(sizes, front, tolerance)
         leaders = slopes[:, :, :, 0]
         fifth, third = np.square(np.tensordot(ERRORS, leaders[: END + 1], 1) * weights).max((1, 2))
         error = h * fifth / np.sqrt(fifth + 0.01 * third + 1e-300) + 0 * leaders[-1].sum((0, 1))

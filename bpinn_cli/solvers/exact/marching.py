@@ -46,7 +46,7 @@ class Marcher:
             self.events.times(batch.leaders),
             np.zeros(groups, int),
             knots[0, 0] + np.zeros(groups),
-            np.full(groups, min(pace.longest, self.allowance.span / 50)),
+            np.full(groups, pace.first),
             np.ones(groups, bool),
             state,
             np.zeros((self.layout.size, groups)),

@@ -16,13 +16,12 @@ from bpinn_cli.problem.schema import Problem
 from bpinn_cli.solvers.exact.givens import Batch, Setting
 from bpinn_cli.solvers.exact.queries import Query
 from bpinn_cli.solvers.exact.solution import Solution
-from bpinn_cli.solvers.exact.solver import Resolution, Solver
+from bpinn_cli.solvers.exact.solver import FIRST_TOLERANCE, Resolution, Solver
 from bpinn_cli.solvers.exact.splines import Mesh
 from bpinn_cli.solvers.exact.structure import analyse
 from bpinn_cli.solvers.exact.typical import Typical
 from bpinn_cli.solvers.exact.unknowns import Priors, Unknowns
 
-FIRST_TOLERANCE = 1e-3
 FIRST_TERMS = 17
 WORTH_A_FORK = 0.2
 """Estimated seconds. Estimates come from counts and never from a clock, so that runs repeat."""

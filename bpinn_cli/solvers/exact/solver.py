@@ -29,6 +29,7 @@ from bpinn_cli.solvers.exact.switches import Switches, centres, corners, kinks
 from bpinn_cli.solvers.exact.system import Layout, System
 from bpinn_cli.solvers.exact.typical import Typical
 
+FIRST_TOLERANCE = 1e-3
 LEAST_STEPS = 6
 FEW_KNOTS = 40
 SMALL_SYSTEM = 6
@@ -137,9 +138,13 @@ class Solver:
 
         def march(method: Method, batch: Batch, until: ndarray | float) -> tuple[Steps, ndarray]:
             assert self.knots
-            longest = min(span / LEAST_STEPS, self._longest(marcher.time, method.order / 8))
+            # A tighter tolerance must change the steps even where its estimate sees no error.
+            care = (resolution.time_tolerance / FIRST_TOLERANCE) ** 0.1
+            longest = care * min(span / LEAST_STEPS, self._longest(marcher.time, method.order / 8))
             allowed = most + 20 * self.knot_count + round(span / longest)
-            pace = Pace(resolution.time_tolerance, longest, until, allowed, tangent)
+            pace = Pace(
+                resolution.time_tolerance, longest * care**4 / 16, longest, until, allowed, tangent
+            )
             return marcher(method, batch, self.knots(batch), breaks, pace)
 
         steps, stiff = march(explicit or Implicit(self.system, marcher.allowance), batch, until)

@@ -18,6 +18,7 @@ class Pace:
     """`tolerance` is relative. A group fails once it has tried `most` steps."""
 
     tolerance: float
+    first: float
     longest: float
     until: ndarray | float
     most: int
@@ -105,8 +106,6 @@ class Allowance:
         """From (n, ...) to (fields, ...)."""
         return np.maximum.reduceat(values, self.layout.firsts) if self.layout.mesh else values
 
-    def weights(self, sizes: ndarray, front: Front, h: ndarray, tolerance: float) -> ndarray:
+    def weights(self, sizes: ndarray, front: Front, tolerance: float) -> ndarray:
         """One over the error allowed, for the (watched, fields, G) sizes within a step."""
-        # What starts from nothing has no relative error, so it is held to where it is heading.
-        reach = np.where(front.peak > 0, sizes, sizes * (self.span / h))
-        return self.mask / (tolerance * (reach + tolerance * front.peak + front.floor))
+        return self.mask / (tolerance * (sizes + tolerance * front.peak + front.floor))

@@ -1,0 +1,300 @@
+"""Which error models to average over: a prior on them, and the few that its posterior needs.
+
+Most of the prior is on plain errors. A tenth is on errors so smooth that they cannot be told from a
+wrong equation, so that such an equation shows as that and is not absorbed by the rest.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy import ndarray
+from scipy.spatial import KDTree
+from scipy.special import betaln, softmax
+
+from bpinn_cli.noise.covariances import (
+    APART,
+    NEIGHBOURS,
+    Covariances,
+    ErrorForm,
+    Rows,
+    conditionals,
+)
+from bpinn_cli.noise.evidence import Linear, Verdict
+
+INDEPENDENT, CORRELATED, OFFSET, SMOOTH = 0.5, 0.32, 0.08, 0.1
+EVEN = 0.6
+"""The prior probability that the errors do not grow with the signal."""
+TAME, RARITY = 0.9, 20
+"""That none is wild. Otherwise the share that is has the law beta(1, RARITY)."""
+SHARES = (0.3, 0.6, 0.85, 0.998)
+LONGEST = 0.3
+"""Of the record. Errors that are correlated further than this are smooth."""
+GROWTHS = (*((floor, 1.0) for floor in (0.5, 0.2, 0.05, 0.01, 1e-3, 1e-5)), (0.2, 0.5), (0.01, 0.5))
+SUSPECT = 2.5
+"""Robust sds, from which on a row may be wild."""
+FEW_ROWS, SAMPLED_ROWS = 600, 1500
+"""With more rows than the first, correlations are shortlisted on as many as the second."""
+NEGLIGIBLE = 1e-4
+PLAIN = ErrorForm()
+
+type Candidates = dict[ErrorForm, float]
+"""With their prior probabilities."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Error models, the likeliest first, with weights that allow for those that were left out.
+
+    `shifts` are each one's z of the noise level, less the first's. `widening` is how many times
+    wider each watched quantity is than under independent errors, and `moves` how far it has gone.
+    """
+
+    forms: list[ErrorForm]
+    log_priors: list[float]
+    shares: list[float]
+    shifts: list[float]
+    signal: ndarray
+    widening: ndarray
+    moves: ndarray
+
+    @property
+    def is_far(self) -> bool:
+        """Whether a fit under the likeliest model may be unlike one under independent errors."""
+        return bool(self.forms[0].wild or self.forms[0].floor < 0.1 or (self.moves > 3).any())
+
+
+def _spacing(rows: Rows, metric: tuple[float, ...]) -> float:
+    """The usual distance between neighbouring places."""
+    places = rows.places(metric)
+    distinct = np.unique(places[:: 1 + len(places) // 20_000], axis=0)
+    gaps = KDTree(distinct).query(distinct[:: 1 + len(distinct) // 500], [2, 3])[0].mean(1)
+    gaps = gaps[gaps < 2]
+    thinning = (1 + len(places) // 20_000) ** (1 / metric.count(1.0))
+    return float(np.median(gaps)) / thinning if len(gaps) else math.inf
+
+
+def _correlated(rows: Rows) -> tuple[Candidates, Candidates]:
+    """Those over a short range, and over most of the record."""
+    short: Candidates = {}
+    long: Candidates = {}
+    # Correlation within one sensor's series is the common kind.
+    weights = {m: 3.0 if APART in m and m.index(1.0) == rows.time else 1.0 for m in rows.metrics}
+    for metric, weight in weights.items():
+        if (shortest := 0.6 * _spacing(rows, metric)) < 1:
+            count = int(np.clip(2 + math.log(LONGEST / shortest) / math.log(1.8), 1, 12))
+            lengths = np.geomspace(shortest, max(LONGEST, shortest), count).tolist()
+            short |= {
+                ErrorForm(w, length, metric): weight / count for w in SHARES for length in lengths
+            }
+            long[ErrorForm(SHARES[-1], 2.0, metric)] = weight
+    return short, long
+
+
+def _shortlist(rows: Rows, errors: ndarray, forms: Candidates) -> list[ErrorForm]:
+    """The best few by the conditional likelihood of some rows, and a finer grid around the best."""
+    own = np.random.default_rng(0).permutation(rows.count)[:SAMPLED_ROWS]
+    neighbours = {}
+    for metric in {form.metric for form in forms}:
+        places = rows.places(metric)
+        # Half of a row's neighbours, on one side, as in a series.
+        near = KDTree(places, balanced_tree=False, compact_nodes=False).query(
+            places[own], 2 * NEIGHBOURS + 1
+        )[1]
+        is_later = near >= own[:, None]
+        first = np.argsort(is_later, axis=1, stable=True)[:, : NEIGHBOURS // 2 + 1]
+        neighbours[metric] = (places, np.take_along_axis(np.where(is_later, -1, near), first, 1))
+
+    def gain(form: ErrorForm) -> float:
+        places, near = neighbours[form.metric]
+        slopes, sds = conditionals(places, own, near, form.share, form.length)
+        white = (errors[own] - (slopes * errors[near]).sum(1)) / sds
+        return float(
+            -np.log(sds).sum()
+            - len(own) * math.log(white @ white / (errors[own] @ errors[own])) / 2
+        )
+
+    gains = {form: gain(form) for form in forms}
+    best = sorted(forms, key=lambda form: -gains[form])[
+        : 4 if rows.count < 10 * SAMPLED_ROWS else 1
+    ]
+    if not best or gains[best[0]] < (0 if rows.count < 2 * SAMPLED_ROWS else 4):
+        return []
+    if rows.count >= 10 * SAMPLED_ROWS:
+        around = [
+            replace(best[0], length=best[0].length * f, share=min(best[0].share * g, SHARES[-1]))
+            for f in (0.5, 0.7, 1, 1.4, 2)
+            for g in (0.5, 0.85, 1, 1.17)
+        ]
+        return [max(around, key=gain)]
+    return best
+
+
+def _scaled(candidates: Candidates, total: float) -> Candidates:
+    whole = sum(candidates.values())
+    return {form: total * weight / whole for form, weight in candidates.items()}
+
+
+def _structures(rows: Rows, errors: ndarray) -> Candidates:
+    short, long = _correlated(rows)
+    sizes = [
+        size
+        for size in (0.03, 0.1, 0.3, 1, 2.5, 6, 16, 40, 100)
+        if size**2 * rows.count > 25 or size >= 1
+    ]
+    if rows.count > 10 * SAMPLED_ROWS:
+        sizes = sizes[::3]
+    pieces = (1, 2, 4, 6) if rows.count <= 10 * SAMPLED_ROWS else (4,)
+    smooth = (
+        {ErrorForm(size=size, pieces=count): 1.0 for size in sizes for count in pieces}
+        if rows.axes
+        else {}
+    )
+    offsets = (
+        {ErrorForm(size=size): 1.0 for size in sorted({0.5, *sizes[:-2]})}
+        if rows.sensors is not None
+        else {}
+    )
+    if rows.sensors is not None and rows.sensors.any() and rows.time is not None:
+        offsets |= {replace(form, lags=True): 0.5 for form in offsets}
+    correlated = _scaled(short, CORRELATED) | _scaled(long, SMOOTH / 10)
+    if rows.count > FEW_ROWS:
+        usual = CORRELATED / max(len(short), 1)
+        correlated = {
+            form: correlated.get(form, usual) for form in _shortlist(rows, errors, correlated)
+        }
+    return {PLAIN: INDEPENDENT} | correlated | _scaled(offsets, OFFSET) | _scaled(smooth, SMOOTH)
+
+
+def _wild_sets(linear: Linear, scales: ndarray | float) -> Iterator[tuple[ErrorForm, float]]:
+    """The rows furthest from a robust fit, in nested sets, with each set's prior odds."""
+    count, size = linear.slopes.shape
+    x, weights = np.zeros(size), np.ones(count)
+    for _ in range(12 if count < 10 * SAMPLED_ROWS else 2):
+        errors = (linear.residual + linear.slopes @ x) / scales
+        # A fit with few rows to spare can pass through half of them.
+        spread = (
+            1.4826 * np.median(np.abs(errors)) * math.sqrt(count / max(count - 2 * size, count / 2))
+            + 1e-300
+        )
+        weights = 1 / (1 + (errors / spread) ** 2 / 6) / (spread * scales) ** 2
+        weighted = linear.slopes.T * weights
+        x = np.linalg.lstsq(
+            weighted @ linear.slopes + np.eye(size), linear.centre - weighted @ linear.residual
+        )[0]
+    distances = np.abs(errors) / spread
+    least = max(SUSPECT, math.sqrt(2 * math.log(count)) - 1)
+    suspects = np.flatnonzero(distances > least)
+    suspects = suspects[np.argsort(-distances[suspects])][: count // 4]
+    cuts = {int((distances[suspects] > least * factor).sum()) for factor in (1, 1.2, 1.5, 2, 4)}
+    for taken in sorted(cuts - {0}):
+        rows = suspects[:taken]
+        # Each inflation was fitted to its row, which costs about a factor of two.
+        odds = betaln(1 + taken, RARITY + count - taken) - betaln(1, RARITY) - taken * math.log(2)
+        yield (
+            ErrorForm(wild=tuple(rows.tolist()), inflations=tuple(distances[rows].tolist())),
+            float(odds) + math.log((1 - TAME) / TAME),
+        )
+
+
+def select(
+    linear: Linear,
+    rows: Rows,
+    signal: ndarray,
+    may_grow: bool,
+    most: int,
+    generator: np.random.Generator,
+) -> Selection:
+    """Kinds are scored alone, and then the best of each together."""
+    maker = Covariances(rows, signal)
+    priors: dict[ErrorForm, float] = {}
+    verdicts: dict[ErrorForm, Verdict] = {}
+
+    def score(form: ErrorForm, log_prior: float) -> float:
+        if form not in verdicts:
+            priors[form], verdicts[form] = log_prior, linear.verdict(maker(form))
+        return priors[form] + verdicts[form].log_evidence
+
+    def with_wild(form: ErrorForm, wild: ErrorForm) -> ErrorForm:
+        return replace(form, wild=wild.wild, inflations=wild.inflations)
+
+    def leaders(scores: dict[ErrorForm, float], count: int) -> list[ErrorForm]:
+        best = sorted(scores, key=lambda form: -scores[form])[:count]
+        return [form for form in best if scores[form] > scores[best[0]] + math.log(NEGLIGIBLE)]
+
+    plain = math.log(INDEPENDENT * (EVEN if may_grow else 1))
+    growths = {PLAIN: 0.0} | {
+        ErrorForm(floor=f, power=p): math.log((1 - EVEN) / EVEN / len(GROWTHS))
+        for f, p in GROWTHS
+        if may_grow
+    }
+    bases, odds = {form: score(form, plain + own) for form, own in growths.items()}, dict(growths)
+    for form in dict.fromkeys([PLAIN, leaders(bases, 1)[0]]):
+        for wild, own in _wild_sets(linear, form.growth(maker.signal, maker.signal)):
+            odds[both := with_wild(form, wild)] = growths[form] + own
+            bases[both] = score(both, plain + odds[both])
+
+    # Correlated errors can pass for wild or uneven ones, so the plain base is always tried.
+    few = rows.count <= FEW_ROWS
+    best = leaders(bases, 4 if few else 1)
+    errors = maker(best[0]).whiten(linear.residual + linear.slopes @ verdicts[best[0]].x)
+    structures = {form: math.log(p / INDEPENDENT) for form, p in _structures(rows, errors).items()}
+
+    def combined(structure: ErrorForm, base: ErrorForm) -> float:
+        form = replace(with_wild(structure, base), floor=base.floor, power=base.power)
+        return score(form, plain + odds[base] + structures[structure])
+
+    for first in dict.fromkeys([best[0], PLAIN]):
+        scores = {structure: combined(structure, first) for structure in structures}
+        top = leaders(scores, 6 if few else 2)
+        for structure in [form for form in leaders(scores, 8) if form.share][: 2 if few else 1]:
+            for offset in [form for form in top if form.size and not form.pieces][:2]:
+                both = replace(structure, size=offset.size, lags=offset.lags)
+                structures[both] = structures[structure] + structures[offset]
+                combined(both, first)
+        for structure in top:
+            for base in best:
+                combined(structure, base)
+    return _thinned(priors, verdicts, maker.signal, most, generator)
+
+
+def _thinned(
+    priors: dict[ErrorForm, float],
+    verdicts: dict[ErrorForm, Verdict],
+    signal: ndarray,
+    most: int,
+    generator: np.random.Generator,
+) -> Selection:
+    """Keep the heavy models, and a systematic sample of the light ones, weighted up to match."""
+    forms, plain = list(verdicts), verdicts[PLAIN]
+    log_priors = np.array([priors[form] for form in forms])
+    shares = softmax(log_priors + [verdicts[form].log_evidence for form in forms])
+    means, variances = (
+        np.array([getattr(verdicts[f], key) for f in forms]) for key in ("means", "variances")
+    )
+    centre = shares @ means
+    seconds = variances + (means - centre) ** 2
+    widening = np.sqrt(shares @ seconds / plain.variances)
+    # The tails of an interval come from wide models, even light ones.
+    need = shares * np.sqrt((seconds / (shares @ seconds)).max(1, initial=1.0))
+    need, cut = need * (need > NEGLIGIBLE), NEGLIGIBLE
+    while np.minimum(need / cut, 1).sum() > most:
+        cut *= 1.1
+    chances, order = np.minimum(need / cut, 1), np.argsort(seconds.sum(1))
+    steps = np.diff(np.floor(np.append(0, chances[order].cumsum()) + generator.random()))
+    kept = order[(steps > 0) | (chances[order] == 1)]
+    kept = kept[np.argsort(-shares[kept] / chances[kept], stable=True)]
+    weights = shares[kept] / chances[kept]
+    first = verdicts[forms[kept[0]]].z
+    return Selection(
+        [forms[index] for index in kept],
+        (log_priors[kept] - np.log(chances[kept])).tolist(),
+        (weights / weights.sum()).tolist(),
+        [verdicts[forms[index]].z - first for index in kept],
+        signal
+        if any(forms[index].floor < 1 or forms[index].lags for index in kept)
+        else np.zeros(1),
+        widening,
+        np.abs(centre - plain.means) / np.sqrt(plain.variances),
+    )

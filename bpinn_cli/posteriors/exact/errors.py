@@ -1,0 +1,155 @@
+"""The error models of each column, chosen at a mode."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from bpinn_cli.noise.covariances import Covariances, Rows
+from bpinn_cli.noise.evidence import Linear
+from bpinn_cli.noise.findings import Findings
+from bpinn_cli.noise.likelihoods import Gaussian, Independent
+from bpinn_cli.noise.patterns import too_large
+from bpinn_cli.noise.selection import PLAIN, Selection, select
+from bpinn_cli.numerics.qr import qr_factor
+from bpinn_cli.posteriors.exact.density import Alternatives, Density, factor_of
+from bpinn_cli.problem.language.calculus import TIME
+from bpinn_cli.problem.schema import Problem
+
+FEWEST_ROWS = 6
+ROWS_A_DRAW = 6000
+"""What a column's models may whiten together for each draw."""
+FEWEST_MODELS, MOST_MODELS = 4, 24
+ROUGH_FIT = 1.1
+"""The error models lie on a grid, so the best may leave errors this much too large."""
+UNFELT = 0.02
+"""A direction in which a column says less than this, beside everything else, is left out."""
+
+
+class Errors:
+    def __init__(self, density: Density, is_wanted: bool) -> None:
+        self.problem: Problem = density.problem
+        self.inferred = {
+            o.name: index
+            for index, (o, column) in enumerate(
+                zip(self.problem.observations, density.columns, strict=False)
+            )
+            if is_wanted
+            and isinstance(column.likelihood, Gaussian)
+            and not o.data.simulated
+            and len(o.data.values) >= FEWEST_ROWS
+        }
+
+    @cached_property
+    def rows(self) -> dict[str, Rows]:
+        names, found = self.problem.domain.coordinates, {}
+        for name, index in self.inferred.items():
+            data = self.problem.observations[index].data
+            experiments = None if data.experiment is None else data.experiment.numpy()
+            found[name] = Rows(
+                data.points.numpy(), experiments, names.index(TIME) if TIME in names else None
+            )
+        return found
+
+    def watched(self, density: Density) -> list[str]:
+        index = density.unknowns.index
+        return [
+            n
+            for n in self.problem.parameters
+            if index[n] in density.active and n not in self.problem.each
+        ]
+
+    def alternatives(self, selections: Mapping[str, Selection]) -> dict[str, Alternatives]:
+        found = {}
+        for name, one in selections.items():
+            maker = Covariances(self.rows[name], one.signal)
+            models = [Independent() if form == PLAIN else maker(form) for form in one.forms]
+            found[name] = Alternatives(models, one.log_priors, one.shares, one.shifts)
+        return found
+
+    def select(
+        self, density: Density, mode: ndarray, generator: np.random.Generator
+    ) -> dict[str, Selection]:
+        """Each column in turn, with the others under the models that they have now."""
+        w, active = mode[None], density.active
+        predicted, slopes = density.linearise(w)
+        location, scale = (part[0, active] for part in density.unknowns.law(w))
+        factors = [
+            torch.cat(factor_of(working, slopes, np.append(scale, 1.0)), 1)[0]
+            for working in density.working(w, predicted)
+        ]
+        prior = torch.from_numpy(
+            np.column_stack([np.eye(len(active)), (mode[active] - location) / scale])
+        )
+        watched = np.searchsorted(
+            active, [density.unknowns.index[name] for name in self.watched(density)]
+        )
+        selections = {}
+        for name, index in self.inferred.items():
+            column, observation = density.columns[index], self.problem.observations[index]
+            own = column.likelihood
+            assert isinstance(own, Gaussian)
+            others = qr_factor(torch.cat([prior, *factors[:index], *factors[index + 1 :]]).T)[:-1]
+            root = torch.linalg.solve_triangular(others[:, :-1], prior[:, :-1], upper=True).numpy()
+            # Only the directions that this column feels, which keeps many unknowns cheap.
+            _, strengths, turn = np.linalg.svd(
+                factors[index][:, :-1].numpy() @ root, full_matrices=False
+            )
+            unfelt, turn = turn[strengths <= UNFELT].T, turn[strengths > UNFELT].T
+            moved = (
+                slopes[own.mean, :, 0] / predicted[own.scale]
+                if own.scale
+                else slopes[own.mean, :, 0]
+            )
+            linear = Linear(
+                own.errors(predicted)[:, 0],
+                moved @ (scale[:, None] * root @ turn),
+                -others[:, -1].numpy() @ turn,
+                root[watched] @ turn,
+                np.square(root[watched] @ unfelt).sum(1),
+                column.level,
+            )
+            may_grow = not own.scale and observation.link(observation.of) == observation.of
+            most = int(
+                np.clip(
+                    ROWS_A_DRAW / (len(own.values) + len(density.unknowns.inner) ** 2 / 10),
+                    FEWEST_MODELS,
+                    MOST_MODELS,
+                )
+            )
+            selections[name] = select(
+                linear, self.rows[name], predicted[own.mean, 0], may_grow, most, generator
+            )
+        return selections
+
+    def doubts(
+        self, density: Density, findings: Mapping[str, Findings], mode: ndarray
+    ) -> list[tuple[str, str]]:
+        doubts = [doubt for found in findings.values() for doubt in found.doubts()]
+        for name in findings:
+            if isinstance(level := density.columns[self.inferred[name]].level, float):
+                own = density.columns[self.inferred[name]].likelihood
+                white = own.working(density.linearise(mode[None])[0], np.array(level)).residual[
+                    : len(own.values)
+                ]
+                doubts += [("misfit", reason) for reason in too_large(name, white[:, 0], ROUGH_FIT)]
+        return doubts
+
+    def findings(
+        self, density: Density, selections: Mapping[str, Selection], models: ndarray
+    ) -> dict[str, Findings]:
+        """`models` are the (draws, columns) error models of the posterior's draws."""
+        return {
+            name: Findings(
+                self.problem,
+                self.problem.observations[index],
+                self.rows[name],
+                selections[name],
+                np.bincount(models[:, index], minlength=len(selections[name].forms)) / len(models),
+                self.watched(density),
+            )
+            for name, index in self.inferred.items()
+            if name in selections
+        }
