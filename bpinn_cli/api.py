@@ -1,24 +1,28 @@
 """What the command does, for notebooks and scripts.
 
 >>> result = fit("rod.yaml", seed=1)
->>> result.status, result.summary["parameters"], result.inference_data
+>>> result.status, result.table, result.draws, result.inference_data
 """
 
+import warnings
 from collections.abc import Mapping
 from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
+import pandas as pd
+
 from bpinn_cli.errors import InputError, suggest
 from bpinn_cli.numerics.workers import cores
 from bpinn_cli.problem.objects import problem_from
 from bpinn_cli.problem.reader import read_problem
+from bpinn_cli.results.comparison import comparison
 from bpinn_cli.results.result import Result
 from bpinn_cli.run import Job, run
 from bpinn_cli.settings import parse_settings
 
-__all__ = ["InputError", "Keys", "Result", "built_in", "fit"]
+__all__ = ["InputError", "Keys", "Result", "built_in", "compare", "fit"]
 
 
 class Keys(TypedDict, total=False):
@@ -48,6 +52,16 @@ def built_in(name: str) -> Path:
     if name not in known:
         raise InputError(f"unknown pde '{name}'.{suggest(name, known)}")
     return known[name]
+
+
+def compare(*runs: Result | str | Path) -> pd.DataFrame:
+    """The table of `bpinn compare`, for results or their folders. Its cautions are warnings."""
+    results = [one if isinstance(one, Result) else Result.load(one) for one in runs]
+    cautions: list[str] = []
+    table = comparison(results, cautions.append)
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=2)
+    return table
 
 
 @cores()

@@ -1,5 +1,7 @@
 """ArviZ summarises and plots a run of every model, solver and sampler."""
 
+import math
+
 import arviz
 import matplotlib.pyplot as plt
 import pytest
@@ -11,7 +13,8 @@ from bpinn_cli.papers.paper2 import search as ridge_search
 DECAY = "problem=decay.yaml"
 SMALL = ("model=paper", "network.depth=1", "network.width=3", "sampler.searches=1")
 RUNS = {
-    "calibrated, collapsed": (DECAY, "network.width=8", "sampler=collapsed"),
+    "calibrated, exact": (DECAY, "solver=exact"),
+    "calibrated, collapsed": (DECAY, "solver=network", "network.width=8", "sampler=collapsed"),
     "calibrated, laplace": (DECAY, "network.width=8", "sampler=laplace"),
     "paper 1, sparse": (DECAY, *SMALL),
     "paper 1, sa_sgld": (DECAY, *QUICK),
@@ -22,12 +25,13 @@ RUNS = {
 
 # ArviZ itself still calls this.
 @pytest.mark.filterwarnings("ignore:Dataset.to_array is deprecated")
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 @pytest.mark.parametrize("name", RUNS)
 def test_arviz_summarises_and_plots(name, tmp_path, monkeypatch):
     monkeypatch.chdir(write_decay(tmp_path).parent)
     monkeypatch.setattr(graph_search, "MOST_GENERATIONS", 4)
     monkeypatch.setattr(ridge_search, "GENERATIONS", 2)
-    call = bpinn("run", *RUNS[name], "chains=2", "draws=20", "out=run")
+    call = bpinn("run", *RUNS[name], "chains=2", "draws=50", "out=run")
     assert call.status in (0, 3), call.err
 
     tree = arviz.from_netcdf("run/posterior.nc")
@@ -36,6 +40,11 @@ def test_arviz_summarises_and_plots(name, tmp_path, monkeypatch):
     assert "u_probe[15]" in table.index
     for parameter, statistics in parameters.items():
         assert table.loc[parameter, "mean"] == pytest.approx(statistics["mean"])
+    assert {"log_likelihood", "posterior_predictive"} <= tree.children.keys()
+    assert not parameters or set(tree["prior"].data_vars) == set(parameters)
+    for column in tree["observed_data"].data_vars:
+        assert math.isfinite(arviz.loo(tree, var_name=column).elpd)
+    arviz.plot_ppc_dist(tree, num_samples=5, backend="matplotlib")
     for plot in (arviz.plot_trace_dist, arviz.plot_forest):
         plot(tree, coords={"probe": [0]}, backend="matplotlib").savefig("plot.png", dpi=20)
         plt.close("all")

@@ -40,5 +40,5 @@ def test_a_later_format_or_a_damaged_file_is_refused(folder):
     for name in ("networks.npz", "posterior.nc"):
         (folder / name).write_bytes((folder / name).read_bytes()[:500])
         bpinn("report", folder).refused(f"cannot read {folder / name}")
-    (folder / "summary.json").write_text(json.dumps({"format": 2}))
-    bpinn("report", folder).refused("has format 2, and this version reads 1")
+    (folder / "summary.json").write_text(json.dumps({"format": 3}))
+    bpinn("report", folder).refused("has format 3, and this version reads 1 to 2")

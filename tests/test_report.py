@@ -95,10 +95,10 @@ def test_five_coordinates_three_fields_and_ten_parameters():
         "observations": [{"file": "data.csv", "column": "u"}],
         "truth": {"a0": 1},
     })  # fmt: skip
-    fields = {"field_1", "field_2", "field_3"}
-    assert figures() == {"marginals", "pairs", "traces", "residuals", *fields}
+    fields = {"field_1", "field_2", "functions"}
+    assert figures() == {"fit", "marginals", "pairs", "traces", "residuals", *fields}
     page = Page(Path("run/report.html"))
-    assert len(page.addresses) == 7 and all(a.startswith("data:image/png") for a in page.addresses)
+    assert len(page.addresses) == 8 and all(a.startswith("data:image/png") for a in page.addresses)
     assert "Equations" in page.text and "Status: " in page.text
     table = rows(Path("run/tables/parameters.csv"))
     assert [row["parameter"] for row in table] == [*parameters, "sigma_u"]
@@ -111,7 +111,7 @@ def test_a_disc_without_parameters_exits_0_when_ok_and_is_rebuilt_without_its_da
         "observations": [{"file": "data.csv", "column": "u", "of": "u_xx", "sigma": 1000}],
     })  # fmt: skip
     assert call.status == 0 and "status: ok" in call.out
-    assert figures() == {"traces", "residuals", "field_1"}
+    assert figures() == {"fit", "traces", "residuals", "field_1"}
     written = {path: content for path, (content, _) in snapshot(Path("run")).items()}
     for name in ("data.csv", "problem.yaml", "run/report.html"):
         Path(name).unlink()

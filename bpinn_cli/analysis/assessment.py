@@ -12,6 +12,8 @@ from bpinn_cli.analysis.distances import Law
 from bpinn_cli.analysis.metrics import field_metrics, parameter_metrics, probe_metrics
 from bpinn_cli.analysis.omissions import dispensable
 from bpinn_cli.analysis.prediction import STATISTICS, Predictor, summarise
+from bpinn_cli.analysis.predictive import Pointwise, pointwise
+from bpinn_cli.analysis.priors import marginal_widths
 from bpinn_cli.analysis.residuals import standardised_residuals
 from bpinn_cli.noise.patterns import misfit_doubts, unexplained_doubts
 from bpinn_cli.problem.language.formula import evaluate
@@ -31,6 +33,7 @@ class Assessment:
     values: dict[str, Tensor]
     residuals: dict[str, Tensor]
     predictor: Predictor
+    pointwise: Pointwise | None = None
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,11 @@ def assess(
     widths = draws.standard.std((0, 1)) if unknowns else torch.zeros(0)
     if outcome.local_sd is not None:
         widths = torch.maximum(widths, outcome.local_sd)
+    pooled = marginal_widths(problem, values)
     parameters: dict[str, dict[str, Any]] = {
         name: dict(zip(STATISTICS, summarise(values[name].flatten()).tolist(), strict=True))
         | {"ess": diagnostics[name].ess, "rhat": diagnostics[name].rhat}
-        | {"identified": bool(width < IDENTIFIED_BELOW)}
+        | {"identified": bool(pooled.get(name, width) < IDENTIFIED_BELOW)}
         | ({"truth": truth.parameters[name]} if name in truth.parameters else {})
         for name, width in zip(unknowns, widths, strict=True)
     }
@@ -84,7 +88,9 @@ def assess(
 
     metrics: dict[str, float] = {}
     omitted: list[str] = []
-    reference_name = None
+    reference_name = each_row = None
+    with dispensable("the pointwise likelihood and predictions", omitted):
+        each_row = pointwise(predictor)
     if problem.parameters:
         own = {name: values[name] for name in problem.parameters}
         metrics = parameter_metrics(own, truth, None)
@@ -122,4 +128,4 @@ def assess(
     }
     errors = {name: {"sentence": "errors were taken to be independent"} for name in residuals}
     summary = summary | outcome.details | {"errors": errors | inferred}
-    return Assessment(summary, values | derived_values, residuals, predictor)
+    return Assessment(summary, values | derived_values, residuals, predictor, each_row)

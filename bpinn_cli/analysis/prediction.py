@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from sympy import Expr
@@ -13,6 +14,9 @@ from bpinn_cli.problem.language.calculus import Jet, jets_in
 from bpinn_cli.problem.language.formula import Formula
 from bpinn_cli.problem.schema import Problem, geometry
 from bpinn_cli.solvers.base import FieldDraws
+
+DRAWS = 400
+"""What residuals, pointwise likelihoods and figures ask for, so that they share one solution."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,17 @@ class Predictor:
         fields, kept = zip(*(f.thinned(count, networks) for f in self.fields), strict=True)
         return replace(self, fields=fields, standard=self.standard[kept[0]])
 
+    @cached_property
+    def unknowns(self) -> dict[str, Tensor]:
+        """Each unknown number's draws, those of the noise too if the problem has its data."""
+        return self.problem.values(self.standard[:, : len(self.problem.unknowns)])
+
+    def of_part(self, part: int) -> Predictor:
+        other = replace(self, part=part)
+        # Pooled parameters are many, and every experiment would otherwise transform them all.
+        vars(other)["unknowns"] = self.unknowns
+        return other
+
     def reduce(
         self,
         expression: Expr,
@@ -47,7 +62,7 @@ class Predictor:
                 suppliers.append(supply)
                 cost += field.cost * len(jets)
         formula = Formula([expression])
-        parameters = self.problem.values(self.standard[:, None, : len(self.problem.parameters)])
+        parameters = {name: self.unknowns[name][:, None] for name in self.problem.parameters}
 
         def evaluate(part: slice) -> Tensor:
             values = geometry(self.problem, points[part], expression) | parameters

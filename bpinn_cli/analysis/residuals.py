@@ -1,7 +1,6 @@
 """The measurements' predictions and residuals."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import sympy
@@ -9,13 +8,10 @@ import torch
 from sympy import Expr
 from torch import Tensor
 
-from bpinn_cli.analysis.prediction import Predictor
+from bpinn_cli.analysis.prediction import DRAWS, Predictor
 from bpinn_cli.noise.families import FAMILIES, NORMAL
 from bpinn_cli.numerics.memory import BUDGET, CACHE, batch_size
 from bpinn_cli.problem.schema import Observation
-
-DRAWS = 192
-"""Enough that the mean's error is small beside the noise. The report's figures use as many."""
 
 
 def at_measurements(
@@ -26,7 +22,7 @@ def at_measurements(
 ) -> Tensor:
     """An expression of each experiment's own observation, at all the rows of a column."""
     found = [
-        replace(predictor, part=index).reduce(wanted(o), o.data.points, reduction, o.data.columns)
+        predictor.of_part(index).reduce(wanted(o), o.data.points, reduction, o.data.columns)
         for index, part in enumerate(predictor.problem.parts)
         for o in part.observations
         if o.name == merged.name

@@ -4,12 +4,16 @@ import shlex
 import sys
 from importlib.resources import files
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bpinn_cli.cli.messages import warn
 from bpinn_cli.errors import InputError
 from bpinn_cli.results.folder import REPORT, RunFolder, write_text
 from bpinn_cli.results.sweep import SweepFolder
 from bpinn_cli.results.text import printable, printable_lines
+
+if TYPE_CHECKING:
+    from bpinn_cli.results.result import Result
 
 
 def report(folder: Path) -> None:
@@ -26,18 +30,31 @@ def report(folder: Path) -> None:
     print(printable(str(folder / REPORT)))
 
 
-def predict(folder: Path, points: Path) -> None:
+def _open(folder: Path) -> Result:
     if SweepFolder(folder).exists:
         raise InputError(f"{folder} holds a sweep. Name the folder of one of its jobs.")
     summary = RunFolder(folder).summary()
     from bpinn_cli.results.result import Result
+
+    return Result(folder, summary)
+
+
+def predict(folder: Path, points: Path, observed: bool) -> None:
+    result = _open(folder)
     from bpinn_cli.results.tables import frame_as_csv
 
-    result = Result(folder, summary)
-    table = result.predict(points)
+    table = result.predict(points, observed)
     if result.status != "ok":
         warn(f"this run's status is {result.status}.")
     sys.stdout.writelines(frame_as_csv(table))
+
+
+def compare(folders: list[Path]) -> None:
+    results = [_open(folder) for folder in folders]
+    from bpinn_cli.results.comparison import comparison
+    from bpinn_cli.results.tables import frame_as_csv
+
+    sys.stdout.writelines(frame_as_csv(comparison(results, warn)))
 
 
 def check(file: Path) -> None:
@@ -55,12 +72,25 @@ def check(file: Path) -> None:
     print(printable_lines(describe_solver(data)))
 
 
-def init(folder: Path) -> None:
-    templates = sorted(files("bpinn_cli.cli").joinpath("starter").iterdir(), key=str)
-    for template in templates:
-        if (folder / template.name).exists():
-            raise InputError(f"{folder / template.name} exists already. Choose another folder.")
-    for template in templates:
-        write_text(folder / template.name, template.read_text(encoding="utf-8"))
+def init(folder: Path | None, example: str | None) -> None:
+    if example == "" or not (folder or example):
+        from bpinn_cli.cli.examples import listing
+
+        print(listing())
+        return
+    if example:
+        from bpinn_cli.cli.examples import example_files
+
+        texts = example_files(example)
+    else:
+        starter = files("bpinn_cli.cli") / "starter"
+        texts = {name: (starter / name).read_text("utf-8") for name in ("problem.yaml", "data.csv")}
+    folder = folder or Path(str(example))
+    for name in texts:
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} exists already. Choose another folder.")
+    for name, text in texts.items():
+        write_text(folder / name, text)
+    *others, last = texts
     problem = printable(shlex.quote(str(folder / "problem.yaml")))
-    print(f"Wrote problem.yaml and data.csv. Next:\n  bpinn run problem={problem}")
+    print(f"Wrote {', '.join(others)} and {last}. Next:\n  bpinn run problem={problem}")

@@ -29,10 +29,18 @@ def _parser() -> argparse.ArgumentParser:
     predict = commands.add_parser("predict", help="print the fields at new points, as CSV")
     predict.add_argument("folder", type=Path)
     predict.add_argument("points", type=Path, help="a table with a column for each coordinate")
+    predict.add_argument(
+        "--observed", action="store_true", help="add where a new measurement would fall"
+    )
+    compare = commands.add_parser("compare", help="rank runs on the same data, as CSV")
+    compare.add_argument("folders", type=Path, nargs="+", metavar="folder")
     check = commands.add_parser("check", help="validate a problem file and print what it means")
     check.add_argument("file", type=Path)
     init = commands.add_parser("init", help="write a problem file and data to start from")
-    init.add_argument("folder", type=Path)
+    init.add_argument("folder", type=Path, nargs="?", help="by default, the example's name")
+    init.add_argument(
+        "--example", nargs="?", const="", metavar="NAME", help="without a name, list the examples"
+    )
     return parser
 
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from bpinn_cli.cli.messages import say_how_to_resume
-from bpinn_cli.results.tables import MODELS, Table, parameter_table, shown
+from bpinn_cli.results.tables import MODELS, Table, answer_table, findings, shown
 from bpinn_cli.results.text import printable
 
 if TYPE_CHECKING:
@@ -63,22 +63,16 @@ def _show_table(table: Table) -> None:
 def show(result: Result) -> None:
     summary = result.summary
     _say(f"{summary['problem']}: {MODELS[summary['model']]}", "bold")
-    rows = [
-        {
-            "parameter": row["parameter"] + " (not identified)" * (not row["identified"]),
-            "mean": row["mean"],
-            "sd": row["sd"],
-            "95% interval": f"[{shown(row['2.5%'])}, {shown(row['97.5%'])}]",
-        }
-        | {key: row[key] for key in ("truth", "ESS", "R-hat") if key in row}
-        for row in parameter_table(summary).rows
-    ]
-    _show_table(Table("parameters", "", rows))
+    _show_table(answer := answer_table(summary))
+    if answer.note:
+        _say(answer.note.replace("the full tables", "summary.json"))
     metrics = [f"{k}={shown(v)}" for k, v in summary["metrics"].items() if v is not None]
     _console().print("  ".join(metrics))
     for name, data in summary["data"].items():
         if data["missing"]:
             _say(f"{name}: {data['rows']} measurements, and {data['missing']} empty cells")
+    for sentence in findings(summary):
+        _say(sentence)
     style = "bold green" if result.status == "ok" else "bold red"
     _say(f"status: {result.status} ({summary['sampler']}, {summary['seconds']:.1f} s)", style)
     for reason in summary["reasons"]:

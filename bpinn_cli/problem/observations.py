@@ -14,6 +14,7 @@ from bpinn_cli.problem.data.measurements import measurements
 from bpinn_cli.problem.data.tables import Table
 from bpinn_cli.problem.declarations import Scope
 from bpinn_cli.problem.document import Entry
+from bpinn_cli.problem.instruments import Instrument
 from bpinn_cli.problem.language.calculus import jets_in, normal_symbol, show
 from bpinn_cli.problem.language.formula import evaluate
 from bpinn_cli.problem.language.functions import at, integral
@@ -77,6 +78,16 @@ def read_observations(scope: Scope, entries: Sequence[Entry]) -> Observations:
             )
         observations.append((new.entry, own))
     return observations
+
+
+def read_instruments(scope: Scope, entries: Sequence[Entry]) -> tuple[Instrument, ...]:
+    """The entries, without reading their files."""
+    instruments: dict[str, Instrument] = {}
+    for entry in entries:
+        new = _state(scope, entry, instruments)
+        fixed = new.source.fixed if new.source else {}
+        instruments[new.observation.name] = Instrument(new.observation, (*new.columns,), fixed)
+    return tuple(instruments.values())
 
 
 def _request(stated: _Stated) -> Request:

@@ -15,6 +15,7 @@ from bpinn_cli.problem.data.sheets import read_text
 from bpinn_cli.problem.data.stamps import ORDERS
 from bpinn_cli.problem.document import MAX_BYTES, Entry
 from bpinn_cli.problem.experiments import combine
+from bpinn_cli.problem.instruments import Instrument
 from bpinn_cli.problem.language.calculus import TIME, inputs_in, jets_in
 from bpinn_cli.problem.language.syntax import normalise
 from bpinn_cli.problem.observations import files_of
@@ -32,7 +33,8 @@ SECTIONS = (
 class ProblemFile:
     """`text` includes any changes, and `folder` is where its data files were found.
 
-    `tables` is what the text needs in order to be read without those files.
+    `tables` is what the text needs in order to be read without those files. When it is read so,
+    `instruments` has what each experiment measures.
     """
 
     text: str
@@ -40,6 +42,7 @@ class ProblemFile:
     truth: Truth
     folder: Path | None = None
     tables: Mapping[str, Any] = field(default_factory=dict)
+    instruments: tuple[tuple[Instrument, ...], ...] = ()
 
 
 def read_problem(path: Path, with_data: bool = True, changes: Changes | None = None) -> ProblemFile:
@@ -102,7 +105,9 @@ def parse_problem(
     else:
         problem, truth = parts[None], setups[None].truth
     tables = files.record(list(problem.experiments) if files.split_by else [])
-    return ProblemFile(as_text(root) if changes else text, problem, truth, folder, tables)
+    instruments = tuple(setup.instruments for setup in setups.values())
+    text = as_text(root) if changes else text
+    return ProblemFile(text, problem, truth, folder, tables, instruments)
 
 
 def _calendar(sections: dict[str, Entry], stored: Mapping[str, Any]) -> Calendar:

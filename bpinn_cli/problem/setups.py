@@ -14,7 +14,7 @@ from bpinn_cli.problem.inputs import read_inputs
 from bpinn_cli.problem.language.calculus import inputs_in
 from bpinn_cli.problem.language.expressions import ONLY_REPORTED
 from bpinn_cli.problem.language.functions import at, integral
-from bpinn_cli.problem.observations import read_observations
+from bpinn_cli.problem.observations import read_instruments, read_observations
 from bpinn_cli.problem.relations import read_relations
 from bpinn_cli.problem.schema import Design, Problem, Truth
 from bpinn_cli.problem.simulate import require_truth
@@ -56,6 +56,7 @@ class Setup:
         self.truth = _truth(scope, sections["truth"]) if "truth" in sections else Truth({}, {})
         self.derived = read_derived(scope, entries["derived"])
         self.observations = read_observations(scope, listed("observations")) if files.folder else []
+        self.instruments = () if files.folder else read_instruments(scope, listed("observations"))
         self._anchor = experiment or sections.get("experiments") or sections["observations"]
         if files.folder and not self.observations:
             raise (experiment or sections["observations"]).error("give at least one observation.")

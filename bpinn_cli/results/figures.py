@@ -2,19 +2,25 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
+from bpinn_cli.problem.clock import DAY
 from bpinn_cli.results.text import printable
 
+if TYPE_CHECKING:
+    from bpinn_cli.problem.schema import Problem
+
+INK = "#1c1c1c"
 BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#666666"
 STYLE: dict[Any, Any] = {
     "axes.prop_cycle": matplotlib.rcsetup.cycler(
@@ -65,12 +71,18 @@ class Picture:
 @contextmanager
 def styled() -> Iterator[None]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "AutoDateLocator was unable")
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
 def panels(
-    count: int, columns: int = 3, width: float = 3.3, height: float = 2.4, right: float = RIGHT
+    count: int,
+    columns: int = 3,
+    width: float = 3.3,
+    height: float = 2.4,
+    right: float = RIGHT,
+    left: float = LEFT,
 ) -> tuple[Figure, list[Axes]]:
     """`count` panels of this size in inches, in rows of at most `columns`."""
     columns = min(columns, count)
@@ -79,15 +91,15 @@ def panels(
     for index in range(count):
         row, column = divmod(index, columns)
         axes = figure.add_axes((
-            (column + LEFT / width) / columns,
+            (column + left / width) / columns,
             (rows - 1 - row + BELOW / height) / rows,
-            (1 - (LEFT + right) / width) / columns,
+            (1 - (left + right) / width) / columns,
             (1 - (BELOW + ABOVE) / height) / rows,
         ))  # fmt: skip
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
         axes.xaxis.set_label_coords(0.5, -0.28 / (height - BELOW - ABOVE))
-        axes.yaxis.set_label_coords(-0.55 / (width - LEFT - right), 0.5)
+        axes.yaxis.set_label_coords(-0.55 / (width - left - right), 0.5)
     return figure, figure.axes
 
 
@@ -104,9 +116,24 @@ def log_log(axes: Axes) -> None:
         axis.set_minor_locator(NullLocator())
 
 
-def label(text: str) -> str:
-    text = printable(text)
-    return text if len(text) <= LONGEST_LABEL else f"{text[: LONGEST_LABEL - 1]}…"
+def along(axes: Axes, problem: Problem, axis: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Label the horizontal axis for a coordinate, and return the map from its values to places."""
+    name, clock = problem.domain.coordinates[axis], problem.clock
+    if not (clock and name == "t"):
+        axes.set_xlabel(label(name))
+        return lambda values: values
+    inches = axes.get_position().width * axes.figure.bbox.width / DOTS_PER_INCH
+    locator = AutoDateLocator(minticks=2, maxticks=max(4, int(1.2 * inches)))
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    start = date2num(clock.start.replace(tzinfo=None))
+    return lambda values: start + values * clock.seconds / DAY
+
+
+def label(text: str, longest: int = LONGEST_LABEL) -> str:
+    """Cut in the middle, since names often differ only at their ends."""
+    text, half = printable(text), longest // 2
+    return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def some(count: int, most: int) -> np.ndarray:

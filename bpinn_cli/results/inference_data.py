@@ -1,10 +1,6 @@
 """posterior.nc: the draws in ArviZ's layout."""
 
-import json
 import math
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +9,13 @@ import torch
 import xarray
 from torch import Tensor
 
-from bpinn_cli.problem.language.calculus import show
+from bpinn_cli.analysis.predictive import Pointwise
+from bpinn_cli.analysis.priors import PRIOR_DRAWS, prior_draws
 from bpinn_cli.problem.laws import FAR
 from bpinn_cli.problem.priors import DependentPrior, Prior
 from bpinn_cli.problem.schema import Problem
-from bpinn_cli.results.text import printable
+from bpinn_cli.results.observed import observed_data, row_dimensions
+from bpinn_cli.results.text import variable_name
 from bpinn_cli.samplers.base import Draws
 from bpinn_cli.solvers.base import probe_points
 
@@ -25,39 +23,16 @@ if TYPE_CHECKING:
     from bpinn_cli.analysis.assessment import Assessment
 
 SAMPLE = ("chain", "draw")
-PRIOR_DRAWS = 256
-
-
-@dataclass(frozen=True)
-class Observed:
-    """An observation as it was stored. `of` is the expression that it measures."""
-
-    name: str
-    of: str
-    points: np.ndarray
-    values: np.ndarray
-    residuals: np.ndarray
-
-
-def variable_name(name: str) -> str:
-    """A name as posterior.nc can hold it: there a slash would start a group."""
-    return re.sub(r"/|^\.$", "_", printable(name))
-
-
-def _row_dimension(variable: str, variables: Sequence[str]) -> str:
-    """It begins the names of the points' coordinates, which netCDF lists between spaces."""
-    name = f"{variable.replace(' ', '%20')}_row"
-    while any(other.startswith(name) for other in variables):
-        name += "_"
-    return name
+PARENT_DRAWS = 256
+COMPACT_FROM = 100_000
+APART = -1
+"""The chain of draws whose places in the posterior are not known, so that no join pairs them."""
 
 
 def _prior_attributes(problem: Problem) -> dict[str, dict[str, Any]]:
     """Each prior's text and its density, which a report can then draw without the data files."""
     standard = torch.linspace(-6, 6, 241, dtype=torch.float64)
-    shape = (PRIOR_DRAWS, 1, len(problem.parameters))
-    generator = torch.Generator().manual_seed(0)
-    draws = problem.values(torch.randn(shape, generator=generator, dtype=torch.float64))
+    draws = {name: own[:, None] for name, own in prior_draws(problem, PARENT_DRAWS).items()}
 
     @cache
     def curve(prior: Prior | DependentPrior) -> dict[str, Any]:
@@ -114,27 +89,61 @@ def inference_data(assessment: Assessment, draws: Draws) -> xarray.DataTree:
         },
         index,
     )
-    observed, residuals = xarray.Dataset(), xarray.Dataset()
-    names = [variable_name(observation.name) for observation in problem.observations]
-    for name, observation in zip(names, problem.observations, strict=True):
-        row = _row_dimension(name, names)
-        about = {"column": json.dumps(observation.name), "of": show(observation.of)}
-        observed[name] = (row, observation.data.values.numpy(), about)
-        residuals[name] = (row, assessment.residuals[observation.name].numpy())
-        for coordinate, values in zip(coordinates, observation.data.points.T.numpy(), strict=True):
-            observed.coords[f"{row}_{coordinate}"] = (row, values)
-    groups = {"posterior": posterior, "sample_stats": stats, "constant_data": places}
-    return xarray.DataTree.from_dict(groups | {"observed_data": observed, "residuals": residuals})
-
-
-def observations(tree: xarray.DataTree, coordinates: Sequence[str]) -> list[Observed]:
-    return [
-        Observed(
-            json.loads(values.attrs["column"]),
-            values.attrs["of"],
-            np.stack([values[f"{values.dims[0]}_{x}"].values for x in coordinates], 1),
-            values.values,
-            tree["residuals"].data_vars[name].values,
+    dimensions = row_dimensions(problem)
+    groups = {
+        "posterior": posterior,
+        "sample_stats": stats,
+        "constant_data": places,
+        "observed_data": observed_data(problem),
+        "residuals": xarray.Dataset(
+            {
+                variable_name(name): (row, assessment.residuals[name].numpy())
+                for name, row in dimensions.items()
+            }
+        ),
+    }
+    if prior := prior_draws(problem):
+        groups["prior"] = xarray.Dataset(
+            {variable_name(name): (SAMPLE, own[None].numpy()) for name, own in prior.items()},
+            {"chain": [0], "draw": np.arange(PRIOR_DRAWS)},
         )
-        for name, values in tree["observed_data"].data_vars.items()
-    ]
+    if assessment.pointwise:
+        groups |= _pointwise_groups(assessment.pointwise, draws, dimensions)
+    return xarray.DataTree.from_dict(groups)
+
+
+def _pointwise_groups(
+    each: Pointwise, draws: Draws, dimensions: dict[str, str]
+) -> dict[str, xarray.Dataset]:
+    """Draws that have no likelihood, since a solve failed, are left out."""
+    count, chains, length = len(each.standard), [APART], len(each.standard)
+    if each.standard.numel() and torch.equal(each.standard, draws.standard.flatten(0, 1)[:count]):
+        length = min(count, draws.length)
+        chains = list(range(count // length))
+
+    def chained(values: np.ndarray) -> np.ndarray:
+        return values.T[: len(chains) * length].reshape(len(chains), length, len(values))
+
+    kept = np.all([np.isfinite(chained(v)).all((0, 2)) for v in each.log_likelihood.values()], 0)
+    index = {"chain": chains, "draw": np.flatnonzero(kept)}
+    index |= {row: each.rows[name] for name, row in dimensions.items()}
+    tables = {"log_likelihood": each.log_likelihood, "posterior_predictive": each.replicated}
+    return {
+        group: xarray.Dataset(
+            {
+                variable_name(name): ((*SAMPLE, row), _compact(chained(table[name])[:, kept]))
+                for name, row in dimensions.items()
+            },
+            index,
+        )
+        for group, table in tables.items()
+    }
+
+
+def _compact(values: np.ndarray) -> np.ndarray:
+    """Large arrays in single precision, unless that would lose the spread of the draws."""
+    with np.errstate(over="ignore"):
+        short = values.astype(np.float32)
+    if values.size < COMPACT_FROM or not np.isfinite(short).all():
+        return values
+    return short if np.abs(short - values).mean() < 1e-3 * values.std(1).mean() else values

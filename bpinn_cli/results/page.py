@@ -41,8 +41,12 @@ def write_page(
     sections: Sequence[Section],
     status: str = "",
     reasons: Sequence[str] = (),
+    words: Sequence[str] = (),
 ) -> None:
-    """A table without rows is left out, and so are its files from an earlier report."""
+    """A table without rows is left out, and so are its files from an earlier report.
+
+    `words` are paragraphs that explain the status.
+    """
     kept = []
     for section in sections:
         if isinstance(section, Table):
@@ -55,6 +59,6 @@ def write_page(
             write_bytes(folder / "figures" / f"{section.name}.png", section.png)
         kept.append((type(section).__name__, section))
     page = TEMPLATES.get_template("page.html").render(
-        title=title, lead=lead, status=status, reasons=reasons, sections=kept
+        title=title, lead=lead, status=status, reasons=reasons, words=words, sections=kept
     )
     write_text(folder / REPORT, page)

@@ -1,56 +1,95 @@
-"""report.html for one run."""
+"""report.html for one run: the answer, then the fit, and last how it was reached."""
 
+import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from xarray import DataTree
 
 from bpinn_cli.analysis.omissions import dispensable
+from bpinn_cli.analysis.prediction import DRAWS, Predictor
 from bpinn_cli.numerics.workers import cores
 from bpinn_cli.problem.description import describe
-from bpinn_cli.results import draw_plots, field_plots
+from bpinn_cli.problem.language.calculus import show
+from bpinn_cli.results import draw_plots, field_plots, fit_plots
 from bpinn_cli.results.figures import Picture, styled
-from bpinn_cli.results.inference_data import Observed, observations, variable_name
+from bpinn_cli.results.mosaic import MOST_CELLS
+from bpinn_cli.results.observed import by_column
 from bpinn_cli.results.page import Listing, Section, write_page
 from bpinn_cli.results.result import Result
-from bpinn_cli.results.tables import MODELS, Table, mixing, parameter_table
+from bpinn_cli.results.series import split
+from bpinn_cli.results.tables import (
+    MODELS,
+    Table,
+    answer_table,
+    derived_table,
+    estimates,
+    mixing,
+    parameter_table,
+)
+from bpinn_cli.results.text import variable_name
+from bpinn_cli.results.verdict import plain_words
+
+NETWORKS = 48
+MOST_SMALL_PLOTS = 4 * MOST_CELLS
+MOST_TRACES = 12
+
+type Drawings = Iterator[tuple[str, Callable[[], Picture]]]
+"""What each figure shows, and a call that draws it."""
 
 
 @cores()
 def write_report(result: Result) -> None:
     summary, source = result.summary, result.problem_file
-    observed = observations(result.inference_data, source.problem.domain.coordinates)
+    problem, has_chains = result.problem, summary["sampler"] != "importance"
+    predictor = result.measured.thinned(DRAWS, NETWORKS)
+    drawings = [*_fit(result, predictor), *_fields(result, predictor), *_unknowns(result)]
+    if has_chains:
+        drawings.append(("the traces", lambda: draw_plots.traces(_chains(result))))
     pictures, omitted = [], list(summary.get("omitted", ()))
-    for what, draw in _pictures(result, observed):
+    for what, draw in drawings:
         with styled(), dispensable(f"the figure of {what}", omitted):
             pictures.append(draw())
-    data = [{"column": o.name, "measures": o.of} | summary["data"][o.name] for o in observed]
+
+    data = [
+        {"column": o.name, "measures": show(o.of), "noise": o.noise} | summary["data"][o.name]
+        for o in problem.observations
+    ]
+    metrics = [{"metric": name, "value": value} for name, value in summary["metrics"].items()]
+    if summary.get("log_evidence") is not None:
+        metrics.append({"metric": "log_evidence", "value": f"{summary['log_evidence']:.2f}"})
     diagnostics = [
         {"quantity": name} | mixing(d, summary) for name, d in summary["diagnostics"].items()
     ]
+    answer = answer_table(summary)
     sections: list[Section] = [
+        answer,
         Table("omitted", "Left out", [{"what": sentence} for sentence in omitted]),
-        Listing("Problem", describe(source.problem)),
-        Table("data", "Data", data),
-        parameter_table(summary),
-        Table(
-            "metrics", "Metrics", [{"metric": k, "value": v} for k, v in summary["metrics"].items()]
-        ),
         *pictures,
-        Table("diagnostics", "Convergence", diagnostics, "The worst over a field's probe points."),
+        *(
+            replace(table, folded=not answer.note)
+            for table in (parameter_table(summary), derived_table(summary))
+        ),
+        Table("data", "Data", data),
+        Table("metrics", "Metrics", metrics, folded=len(metrics) > 12),
+        Listing("Problem", describe(source.problem)),
+        Table(
+            "diagnostics",
+            "Convergence",
+            diagnostics if has_chains else [],
+            "The worst over a field's probe points.",
+            folded=len(diagnostics) > 12,
+        ),
         Table("architectures", "Architectures visited", _architectures(summary)),
         Listing("The problem file", source.text, folded=True),
     ]
-    sizes = result.inference_data["posterior"].sizes
-    lead = (
-        f"This is {MODELS[summary['model']]}. Sampler {summary['sampler']}: "
-        f"{sizes['chain']} chains of {sizes['draw']} draws."
-    )
-    write_page(
-        result.folder, summary["problem"], lead, sections, summary["status"], summary["reasons"]
-    )
+    chains, length = (result.posterior.sizes[key] for key in ("chain", "draw"))
+    draws = f"{chains} chains of {length} draws" if has_chains else f"{chains * length} draws"
+    lead = f"This is {MODELS[summary['model']]}. Sampler {summary['sampler']}: {draws}."
+    status, reasons, words = summary["status"], summary["reasons"], plain_words(summary)
+    write_page(result.folder, summary["problem"], lead, sections, status, reasons, words)
 
 
 def _architectures(summary: dict[str, Any]) -> list[dict[str, Any]]:
@@ -60,37 +99,75 @@ def _architectures(summary: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def _pictures(
-    result: Result, observed: list[Observed]
-) -> Iterator[tuple[str, Callable[[], Picture]]]:
-    """What each figure shows, and a call that draws it."""
-    tree, source = result.inference_data, result.problem_file
-    posterior = tree["posterior"].to_dataset()
-    parameters = {name: posterior[variable_name(name)] for name in result.summary["parameters"]}
-    if parameters:
-        yield "the marginals", partial(draw_plots.marginals, parameters, source.truth.parameters)
-    if len(parameters) > 1:
-        yield "the pairs", partial(draw_plots.pairs, parameters, source.truth.parameters)
-    for index, name in enumerate(source.problem.fields):
-        yield (
-            name,
-            partial(field_plots.field, name, index, result.predictor, source.truth, observed),
-        )
-    yield (
-        "the residuals",
-        partial(field_plots.residuals, observed, source.problem.domain.coordinates),
-    )
-    yield "the traces", lambda: draw_plots.traces(_chains(tree))
+def _fit(result: Result, predictor: Predictor) -> Drawings:
+    tree, series = result.inference_data, split(result.problem)
+    residuals = {name: own.to_numpy() for name, own in by_column(tree, "residuals").items()}
+    yield "the fit", partial(fit_plots.fit, predictor, series, residuals)
+    if len(series) > fit_plots.MOST_PANELS and "posterior_predictive" in tree.children:
+        replicated = {
+            name: (own[own.dims[-1]].to_numpy(), np.concatenate(own.to_numpy()).T)
+            for name, own in by_column(tree, "posterior_predictive").items()
+        }
+        if len(series) > MOST_SMALL_PLOTS:
+            series = fit_plots.worst_first(series, residuals)[:MOST_SMALL_PLOTS]
+        for page, own in enumerate(_pages(series)):
+            yield "every series", partial(fit_plots.overview, own, replicated, page)
+    yield "the residuals", partial(fit_plots.residuals, result.problem, residuals)
 
 
-def _chains(tree: DataTree) -> dict[str, np.ndarray]:
-    chains = {}
+def _pages[Item](items: list[Item]) -> list[list[Item]]:
+    return [items[start : start + MOST_CELLS] for start in range(0, len(items), MOST_CELLS)]
+
+
+def _fields(result: Result, predictor: Predictor) -> Drawings:
+    problem, truth = result.problem, result.problem_file.truth
+    first = next(iter(problem.experiments), "")
+    truth = truth.experiments.get(first, truth)
+    arguments, measured = problem.space.arguments, {show(o.of) for o in problem.observations}
+    # The fit already shows a measured curve, but not its truth.
+    if curves := [
+        name
+        for name in problem.fields
+        if len(arguments[name]) == 1 and (name not in measured or name in truth.fields)
+    ]:
+        yield "the functions", partial(field_plots.curves, curves, predictor, truth)
+    for index, name in enumerate(problem.fields):
+        if len(arguments[name]) > 1:
+            yield name, partial(field_plots.field, name, index, predictor, truth)
+
+
+def _unknowns(result: Result) -> Drawings:
+    posterior, statistics = result.posterior, estimates(result.summary)
+    truth = result.problem_file.truth.parameters
+    families: dict[str, dict[str, Any]] = {}
+    for label in result.problem.experiments:
+        for name in (name for name in statistics if name.endswith(f"[{label}]")):
+            if re.fullmatch(r"\w+", stem := name.removesuffix(f"[{label}]")):
+                families.setdefault(stem, {})[label] = statistics[name]
+    own = {f"{stem}[{label}]" for stem, members in families.items() for label in members}
+    shared = {name: posterior[variable_name(name)] for name in statistics if name not in own}
+    if len(shared) > draw_plots.MOST_MARGINALS:
+        for page, names in enumerate(_pages(list(shared)[:MOST_SMALL_PLOTS])):
+            some = {name: shared[name] for name in names}
+            yield "the marginals", partial(draw_plots.small_marginals, some, truth, page)
+    elif shared:
+        yield "the marginals", partial(draw_plots.marginals, shared, truth)
+    if families:
+        yield "the experiments' values", partial(draw_plots.intervals, families)
+    paired = {name: own for name, own in shared.items() if name in result.summary["parameters"]}
+    if len(paired) > 1:
+        yield "the pairs", partial(draw_plots.pairs, paired, truth)
+
+
+def _chains(result: Result) -> dict[str, np.ndarray]:
+    """Of many quantities, those whose chains differ most."""
+    tree, chains, gaps = result.inference_data, {}, {}
     for name, variable in tree["posterior"].data_vars.items():
-        values = variable.to_numpy()
-        if values.ndim == 3:
-            disagreement = values.mean(1).std(0) / (values.std((0, 1)) + np.finfo(float).tiny)
-            values = values[..., disagreement.argmax()]
-        chains[str(name)] = values
+        values = np.atleast_3d(variable.to_numpy())
+        gap = values.mean(1).std(0) / (values.std((0, 1)) + np.finfo(float).tiny)
+        chains[str(name)], gaps[str(name)] = values[..., gap.argmax()], gap.max()
+    worst = sorted(gaps, key=lambda name: -gaps[name])[:MOST_TRACES]
+    chains = {name: values for name, values in chains.items() if name in worst}
     if "active_weights" in tree["sample_stats"]:
         chains["active_weights"] = np.asarray(tree["sample_stats/active_weights"])
     return chains

@@ -6,18 +6,20 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
-import numpy as np
 import pandas as pd
-import torch
 import xarray
 
 from bpinn_cli.analysis.prediction import Predictor
 from bpinn_cli.errors import InputError
 from bpinn_cli.numerics.workers import cores
-from bpinn_cli.problem.data.points import read_points
 from bpinn_cli.problem.reader import ProblemFile, read_problem
+from bpinn_cli.problem.schema import Problem
 from bpinn_cli.results.folder import RunFolder
 from bpinn_cli.results.networks import load_networks
+from bpinn_cli.results.observed import measured_problem
+from bpinn_cli.results.predictions import predictions
+from bpinn_cli.results.tables import estimates
+from bpinn_cli.results.text import variable_name
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,28 @@ class Result:
     @property
     def status(self) -> str:
         return str(self.summary["status"])
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each parameter and derived value, with its statistics in summary.json."""
+        table = pd.DataFrame.from_dict(estimates(self.summary), orient="index")
+        numbers = {name: float for name in table if name != "identified"}
+        return table.astype(numbers).rename_axis("name")
+
+    @property
+    def posterior(self) -> xarray.Dataset:
+        """The draws, by chain and draw."""
+        return self.inference_data["posterior"].to_dataset()
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """A column for each parameter and derived value, and a row for each chain and draw."""
+        posterior = self.posterior
+        index = pd.MultiIndex.from_product([posterior.indexes[key] for key in ("chain", "draw")])
+        columns = {
+            n: posterior[variable_name(n)].to_numpy().ravel() for n in estimates(self.summary)
+        }
+        return pd.DataFrame(columns, index)
 
     @cached_property
     def inference_data(self) -> xarray.DataTree:
@@ -55,26 +79,25 @@ class Result:
         except (OSError, EOFError, BadZipFile, ValueError) as error:
             raise InputError(f"cannot read {self.folder / 'networks.npz'}: {error}") from None
 
-    def predict(self, points: pd.DataFrame | str | Path) -> pd.DataFrame:
+    @cached_property
+    def problem(self) -> Problem:
+        """The problem as it was sampled, with its measurements."""
+        return measured_problem(self.problem_file, self.inference_data, self.summary)
+
+    @cached_property
+    def measured(self) -> Predictor:
+        """A predictor that knows the measurements, and so the noise."""
+        return replace(self.predictor, problem=self.problem)
+
+    @cores()
+    def predict(self, points: pd.DataFrame | str | Path, observed: bool = False) -> pd.DataFrame:
         """The points, then each field's `_mean`, `_sd`, `_q025` and `_q975` there.
 
-        `points` is a table, or the file of one, with a column for each coordinate. Time
-        stamps come back as dates.
+        `points` is a table, or the file of one, with a column for each coordinate. Time stamps
+        come back as dates. `observed` adds each measured column's `_observed_mean`, `_q025` and
+        `_q975`: where a new measurement would fall.
         """
-        problem = self.problem_file.problem
-        given = read_points(points if isinstance(points, pd.DataFrame) else Path(points), problem)
-        columns: dict[str, np.ndarray] = {}
-        for index, part in enumerate(problem.parts):
-            rows = (
-                np.arange(len(given.points))
-                if given.experiment is None
-                else np.flatnonzero(given.experiment == index)
-            )
-            if len(rows):
-                with cores():
-                    bands = replace(self.predictor, part=index).bands(
-                        part.domain.clamp(given.points[torch.from_numpy(rows)])
-                    )
-                for name, band in bands.items():
-                    columns.setdefault(name, np.empty(len(given.points)))[rows] = band.numpy()
-        return pd.DataFrame(given.shown | columns)
+        source = points if isinstance(points, pd.DataFrame) else Path(points)
+        if observed:
+            return predictions(self.measured, source, self.problem_file.instruments)
+        return predictions(self.predictor, source, ())

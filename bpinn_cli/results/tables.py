@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 type Row = Mapping[str, Any]
 ROWS_AT_ONCE = 20_000
+MOST_ANSWERS = 24
 MODELS = {
     "paper": "the paper's posterior, not a calibrated interval",
     "calibrated": "the calibrated posterior",
@@ -51,13 +52,17 @@ def shown(value: object) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """`name` is the stem of its files. `links` gives the page's addresses for first cells."""
+    """`name` is the stem of its files. `links` gives the page's addresses for first cells.
+
+    A `folded` one opens on a click.
+    """
 
     name: str
     title: str
     rows: Sequence[Row]
     note: str = ""
     links: Mapping[str, str] = field(default_factory=dict)
+    folded: bool = False
 
     @property
     def columns(self) -> list[str]:
@@ -87,16 +92,62 @@ class Table:
         write_text(folder / f"{self.name}.tex", self.latex())
 
 
+def estimates(summary: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The statistics of the parameters, and then of the derived values."""
+    return dict(summary["parameters"]) | summary.get("derived", {})
+
+
 def parameter_table(summary: Mapping[str, Any]) -> Table:
-    rows = [
-        {"parameter": name, "mean": Precise.of(p["mean"], p["sd"]), "sd": p["sd"]}
+    return Table("parameters", "Parameters", _statistics(summary, "parameters", "parameter"))
+
+
+def derived_table(summary: Mapping[str, Any]) -> Table:
+    return Table("derived", "Derived values", _statistics(summary, "derived", "derived"))
+
+
+def _statistics(summary: Mapping[str, Any], key: str, heading: str) -> list[Row]:
+    return [
+        {heading: name, "mean": Precise.of(p["mean"], p["sd"]), "sd": p["sd"]}
         | {"2.5%": Precise.of(p["q025"], p["sd"]), "97.5%": Precise.of(p["q975"], p["sd"])}
         | ({"truth": Precise.of(p["truth"], p["sd"])} if "truth" in p else {})
         | mixing(p, summary)
-        | {"identified": p["identified"]}
-        for name, p in summary["parameters"].items()
+        | ({"identified": p["identified"]} if "identified" in p else {})
+        for name, p in summary.get(key, {}).items()
     ]
-    return Table("parameters", "Parameters", rows)
+
+
+def answer_table(summary: Mapping[str, Any]) -> Table:
+    """Parameters and derived values together, in few columns. Of many, the shared come first."""
+    rows = [*parameter_table(summary).rows, *derived_table(summary).rows]
+    named = {str(row.get("parameter", row.get("derived"))): row for row in rows}
+    names = list(named)
+    if len(names) > MOST_ANSWERS:
+        names = ([name for name in names if not name.endswith("]")] or names)[:MOST_ANSWERS]
+    answers = [
+        {
+            "parameter": name
+            + " (derived)" * ("derived" in row)
+            + " (not identified)" * (not row.get("identified", True)),
+            "mean": row["mean"],
+            "sd": row["sd"],
+            "95% interval": f"[{shown(row['2.5%'])}, {shown(row['97.5%'])}]",
+        }
+        | {key: row[key] for key in ("truth", "ESS", "R-hat") if key in row}
+        for name in names
+        for row in [named[name]]
+    ]
+    left = [row for name, row in named.items() if name not in names]
+    loose = sum(not row.get("identified", True) for row in left)
+    note = f"{len(left)} more are in the full tables" + f", {loose} not identified" * bool(loose)
+    return Table("answer", "The answer", answers, f"{note}." if left else "")
+
+
+def findings(summary: Mapping[str, Any]) -> list[str]:
+    """What was found of the errors, once for all the columns of which it is true."""
+    columns: dict[str, list[str]] = {}
+    for name, found in summary.get("errors", {}).items():
+        columns.setdefault(found["sentence"], []).append(name)
+    return [f"{', '.join(names)}: {sentence.rstrip('.')}." for sentence, names in columns.items()]
 
 
 def mixing(statistics: Mapping[str, Any], summary: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,11 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.expandtabs().splitlines()))
 
 
+def variable_name(name: str) -> str:
+    """A name as posterior.nc can hold it: there a slash would start a group."""
+    return re.sub(r"/|^\.$", "_", printable(name))
+
+
 def for_markdown(text: str) -> str:
     # An underscore inside a word is not emphasis.
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))

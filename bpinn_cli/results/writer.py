@@ -7,10 +7,13 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import torch
 import yaml
 
 from bpinn_cli.analysis.assessment import Assessment
 from bpinn_cli.problem.data.files import STORED
+from bpinn_cli.problem.data.points import EXPERIMENT
 from bpinn_cli.problem.reader import ProblemFile
 from bpinn_cli.problem.schema import Problem
 from bpinn_cli.results.folder import (
@@ -28,7 +31,7 @@ from bpinn_cli.results.folder import (
 from bpinn_cli.results.identity import flat_settings
 from bpinn_cli.results.inference_data import inference_data
 from bpinn_cli.results.networks import save_networks
-from bpinn_cli.results.tables import as_csv, numbers_as_csv
+from bpinn_cli.results.tables import as_csv, estimates, frame_as_csv
 from bpinn_cli.samplers.base import Draws
 from bpinn_cli.settings import Settings
 
@@ -61,8 +64,12 @@ def write_inputs(
             values[:, index] = observation.data.values.numpy()
             blocks.append(np.hstack([observation.data.points.numpy(), values]))
         columns = [*problem.domain.coordinates, *(o.name for o in simulated)]
+        table = pd.DataFrame(np.vstack(blocks), columns=columns)
+        if parts := [o.data.experiment for o in simulated if o.data.experiment is not None]:
+            labels = np.array([*problem.experiments], object)[torch.cat(parts).numpy()]
+            table.insert(0, EXPERIMENT + "_" * (EXPERIMENT in columns), labels)
         with atomic(folder / "data.csv") as partial, partial.open("w", encoding="utf-8") as file:
-            file.writelines(numbers_as_csv(columns, np.vstack(blocks)))
+            file.writelines(frame_as_csv(table))
 
 
 def write_draws(folder: RunFolder, assessment: Assessment, draws: Draws) -> None:
@@ -78,7 +85,7 @@ def write_summary(folder: RunFolder, summary: dict[str, Any], settings: Settings
     row = {"problem": summary["problem"]} | flat_settings(settings)
     row |= {key: summary[key] for key in ("solver", "sampler", "status", "reference", "seconds")}
     row |= summary["metrics"]
-    for name, statistics in summary["parameters"].items():
+    for name, statistics in estimates(summary).items():
         row |= {f"{name}_{key}": statistics[key] for key in ("mean", "sd", "ess", "rhat")}
     write_text(folder / METRICS, as_csv([row]))
     write_text(folder / SUMMARY, json.dumps({"format": FORMAT} | summary, indent=2))
