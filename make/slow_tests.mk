@@ -1,5 +1,5 @@
 # Tests that need more than `make test` may assume.
-.PHONY: test-slurm test-install
+.PHONY: test-slurm test-install test-browser
 
 # Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2. The daemons that
 # the test starts see no network but their own loopback.
@@ -8,3 +8,7 @@ test-slurm: install
 
 test-install: install
 	$(BIN)/pytest -m install
+
+# Needs Debian's chromium.
+test-browser: install
+	$(BIN)/pytest -m browser

@@ -146,8 +146,10 @@ def findings(summary: Mapping[str, Any]) -> list[str]:
     """What was found of the errors, once for all the columns of which it is true."""
     columns: dict[str, list[str]] = {}
     for name, found in summary.get("errors", {}).items():
-        columns.setdefault(found["sentence"], []).append(name)
-    return [f"{', '.join(names)}: {sentence.rstrip('.')}." for sentence, names in columns.items()]
+        lines = ", ".join(map(str, found.get("wild_rows", ())))
+        where = f". Look at {'lines' if ',' in lines else 'line'} {lines}" if lines else ""
+        columns.setdefault(found["sentence"] + where, []).append(name)
+    return [f"{', '.join(names)}: {sentence}." for sentence, names in columns.items()]
 
 
 def mixing(statistics: Mapping[str, Any], summary: Mapping[str, Any]) -> dict[str, Any]:
