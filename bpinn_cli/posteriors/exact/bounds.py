@@ -8,6 +8,7 @@ import torch
 from numpy import ndarray
 
 from bpinn_cli.posteriors.exact.density import Density
+from bpinn_cli.posteriors.exact.errors import Errors
 from bpinn_cli.posteriors.exact.fitting import fit
 from bpinn_cli.problem.priors import Prior
 from bpinn_cli.solvers.exact.model import Equations
@@ -16,69 +17,59 @@ FAR_BETTER = 6.0
 """Nats. With the truth on the bound itself, this happens by chance in one data set of 4,000."""
 LEANING = 1.0
 """A mode closer than this to its prior's centre, in sds, is not against a bound."""
+CLEAR = 0.2
+"""The sd of z, times z, is about one over the distance to the bound in sds. Less is far."""
 
 
-def pressed_bounds(density: Density, mode: ndarray) -> list[tuple[str, str]]:
-    """Refit with the bound removed, for each parameter whose mode leans towards one."""
-    doubts = []
-    for name, prior in density.problem.parameters.items():
-        index = density.unknowns.index[name]
-        z = float(mode[index])
-        if (
-            not isinstance(prior, Prior)
-            or abs(z) < LEANING
-            or index not in density.active
-            or prior.is_located
-        ):
-            continue
-        if (
-            math.isfinite(bound := prior.bounds[z > 0])
-            and _gain_beyond(density, mode, name, prior, bound) > FAR_BETTER
-        ):
-            reason = (
-                f"the data press {name} against its prior's {'upper' if z > 0 else 'lower'} "
-                f"bound, {bound:.6g}, and fit far "
-                "better beyond it. Widen the prior, or check the equation and the units."
-            )
-            doubts.append(("misfit", reason))
-    return doubts
-
-
-def _gain_beyond(density: Density, mode: ndarray, name: str, prior: Prior, bound: float) -> float:
-    index, w = density.unknowns.index[name], mode[None].copy()
-    at, _ = density.quadratic(w, math.inf, 0.0, False)
-    own = int(np.searchsorted(density.active, index))
-    # Near a bound, z can move only by about 1 / |z| for each sd of the data, and so stays wide.
-    if (
-        float(
-            torch.linalg.solve_triangular(
-                at.upper[0], torch.eye(len(density.active)).double(), upper=True
-            )[own].norm()
+def pressed_bounds(density: Density, errors: Errors, mode: ndarray) -> list[tuple[str, str]]:
+    """Refit with the bound removed, for each parameter whose mode leans on one."""
+    leaning = {
+        name: (prior, index)
+        for name, prior in density.problem.parameters.items()
+        if isinstance(prior, Prior)
+        and not prior.is_located
+        and abs(mode[index := density.unknowns.index[name]]) > LEANING
+        and index in density.active
+        and math.isfinite(prior.bounds[int(mode[index] > 0)])
+    }
+    if not leaning:
+        return []
+    upper = density.quadratic(mode[None], math.inf, 0.0, False)[0].upper[0].numpy()
+    sds = dict(zip(density.active, np.linalg.norm(np.linalg.pinv(upper), axis=1), strict=True))
+    return [
+        (
+            "misfit",
+            f"the data press {name} against its prior's {'upper' if mode[index] > 0 else 'lower'} "
+            f"bound, {prior.bounds[int(mode[index] > 0)]:.6g}, and fit far better beyond it. "
+            "Widen the prior, or check the equation and the units.",
         )
-        * abs(w[0, index])
-        < 0.2
+        for name, (prior, index) in leaning.items()
+        if sds[index] * abs(mode[index]) > CLEAR
+        and _gain_beyond(density, errors, mode, name, prior) > FAR_BETTER
+    ]
+
+
+def _gain_beyond(density: Density, errors: Errors, mode: ndarray, name: str, prior: Prior) -> float:
+    """In log posterior, leaving out this parameter's prior."""
+    index = density.unknowns.index[name]
+    bound, link = prior.bounds[int(mode[index] > 0)], math.log if prior.logarithmic else float
+    value, middle = prior.value(torch.tensor([mode[index], 0.0], dtype=torch.float64)).tolist()
+    width = 3 * abs(link(bound) - link(middle))
+    wide = Prior(prior.text, "normal", link(value), width, logarithmic=prior.logarithmic)
+    problem = replace(density.problem, parameters={**density.problem.parameters, name: wide})
+    # The error models of the bounded fit may have taken the misfit for correlation.
+    free = Density(Equations(problem, density.equations.typical), density.resolution)
+    start = mode[None].copy()
+    start[0, index] = 0.0
+    beyond = fit(free, start, 8).at.w.numpy()
+    if (
+        not len(beyond)
+        or (float(wide.value(torch.from_numpy(beyond)[0, index])) - bound) * mode[index] <= 0
     ):
         return 0.0
-    link = math.log if prior.logarithmic else float
-    value, middle = (
-        float(prior.value(torch.tensor(z, dtype=torch.float64))) for z in (w[0, index], 0.0)
-    )
-    wide = Prior(
-        prior.text,
-        "normal",
-        link(value),
-        3 * abs(link(bound) - link(middle)),
-        logarithmic=prior.logarithmic,
-    )
-    problem = replace(density.problem, parameters={**density.problem.parameters, name: wide})
-    free = Density(
-        Equations(problem, density.equations.typical), density.resolution, density.errors
-    )
-    before = float(at.energy[0]) - w[0, index] ** 2 / 2
-    w[0, index] = 0.0
-    descent = fit(free, w, 8)
-    if not len(descent.starts):
-        return 0.0
-    z = descent.at.w[0, index]
-    is_beyond = (float(wide.value(z)) - bound) * mode[index] > 0
-    return is_beyond * (before - float(descent.at.energy[0] - z**2 / 2))
+    selections = errors.select(free, beyond[0], np.random.default_rng(0))
+    energies = []
+    for own, w in ((density, mode[None]), (free, beyond)):
+        at = fit(own.with_errors(errors.alternatives(selections)), w, 4).at
+        energies.append(float((at.energy - at.w[:, index] ** 2 / 2).sum()))
+    return energies[0] - energies[1]

@@ -13,13 +13,14 @@ from bpinn_cli.numerics.gauss_newton import Quadratic
 from bpinn_cli.posteriors.exact.density import Density
 from bpinn_cli.posteriors.exact.linearised import Linearised
 from bpinn_cli.problem.priors import Prior
-from bpinn_cli.samplers.laplace import laplace
 from bpinn_cli.samplers.modes import Descent, descend
+from bpinn_cli.solvers.exact.unknowns import SMOOTHNESS
 
-INFORMED = 0.1
-"""A series is long enough when the data take less than this of its last third's prior variance,"""
+INFORMED = 0.2
+"""A series is long enough when the data say less of its last third than this times the prior,"""
 BANDWIDTH = 6.0
 """and its top frequency times its length scale is above this, which leaves out 1% of the prior."""
+SCORING_STEPS = 15
 MOST_TERMS = 600
 
 
@@ -87,16 +88,9 @@ class Tuned:
     log_mass: float
 
     @classmethod
-    def of(
-        cls, density: Density, at: Fit, index: int, until: float = math.inf, iterations: int = 12
-    ) -> Tuned:
-        w = at.w[index].numpy()
+    def of(cls, density: Density, w: ndarray, until: float = math.inf) -> Tuned:
         linearised = Linearised(density, w, until)
-        root = outer_roots(density, at)[index]
-        return cls(
-            linearised,
-            *laplace(linearised.log_marginal, w[density.unknowns.outer], root, iterations),
-        )
+        return cls(linearised, *linearised.laplace(SCORING_STEPS))
 
     def applied(self, w: ndarray) -> ndarray:
         """These points, with the hyperparameters and the noise levels that were found."""
@@ -105,30 +99,27 @@ class Tuned:
         w[:, density.unknowns.outer[is_passive]] = self.centre[is_passive]
         return w
 
-    def too_short(self) -> list[str]:
-        """The unknown functions that need more terms."""
+    def wanted_terms(self) -> dict[str, int]:
+        """For each unknown function. A Matérn spectrum says where the data's share would fade."""
         unknowns, given = self.linearised.density.unknowns, self.linearised.given(self.centre[None])
         variances = np.ones(unknowns.size)
         variances[unknowns.inner] = torch.cholesky_inverse(given.lower[0]).diagonal().numpy()
-        values, short = unknowns.values(given.z[0]), []
+        values, wanted = unknowns.values(given.z[0]), {}
         for name, function in unknowns.priors.functions.items():
-            informed = (
-                1 - variances[unknowns.coefficients[name]][-unknowns.terms[name] // 3 :].mean()
-            )
-            stated = function.length
+            count, stated = unknowns.terms[name], function.length
+            left = variances[unknowns.coefficients[name]][-count // 3 :].mean()
             length = float(values[f"length of {name}"] if isinstance(stated, Prior) else stated)
-            if (
-                informed > INFORMED
-                or function.series(unknowns.terms[name]).frequencies[-1] * length < BANDWIDTH
-            ):
-                short.append(name)
-        return short
+            factor = max(
+                (max(1 - left, 0) / left / INFORMED) ** (1 / (2 * SMOOTHNESS + 1)),
+                BANDWIDTH / (function.series(count).frequencies[-1] * length),
+            )
+            longer = (
+                2 * round(count * np.clip(1.15 * factor, 1.3, 2.5) / 2) + 1 if factor > 1 else count
+            )
+            wanted[name] = min(longer, MOST_TERMS + 1)
+        return wanted
 
     def lengthened(self, w: ndarray) -> tuple[Density, ndarray]:
-        density, short = self.linearised.density, self.too_short()
-        terms = {
-            name: min(2 * round(0.8 * count) + 1, MOST_TERMS + 1) if name in short else count
-            for name, count in density.resolution.terms.items()
-        }
-        longer = density.at(replace(density.resolution, terms=terms))
+        density = self.linearised.density
+        longer = density.at(replace(density.resolution, terms=self.wanted_terms()))
         return longer, longer.unknowns.adopt(w, density.unknowns)

@@ -22,7 +22,10 @@ from bpinn_cli.numerics.gauss_newton import least_squares
 from bpinn_cli.numerics.memory import BUDGET, batches
 from bpinn_cli.numerics.qr import log_determinant
 from bpinn_cli.posteriors.exact.density import Density, factor_of
+from bpinn_cli.samplers.modes import SETTLED
 
+LONGEST_STEP = 1.0
+"""Of a hyperparameter, in sds of its prior."""
 RTO_STEPS = 10
 RTO_TOLERANCE = 2e-3
 
@@ -102,10 +105,66 @@ class Linearised:
         mean = -torch.linalg.solve_triangular(lower.mT, half, upper=True)[..., 0]
         return Inner(np.where(np.isfinite(total), total, -np.inf), z, mean, lower, weights)
 
-    def log_marginal(self, outer: ndarray) -> ndarray:
-        return np.concatenate(
-            [self.given(outer[some]).log_marginal for some in self.batches(len(outer))]
-        )
+    def score(self, outer: ndarray, given: Inner) -> tuple[ndarray, ndarray]:
+        """The log marginal's gradient at one point, and Fisher's information with the prior's.
+
+        With M = I - 1/H, the data's share of each inner unknown, the log determinant has the slope
+        M_jj in log scale_j, and those scales have the information 2 M_jk^2 (MacKay, 1992).
+        """
+        density, unknowns, inner, step = self.density, self.density.unknowns, self.inner, 1e-5
+        z = given.z.repeat(len(outer) + 1, 0)
+        z[1:, self.outer] += step * np.eye(len(outer))
+        location, scale = unknowns.law(z)
+
+        def slopes(values: ndarray) -> ndarray:
+            return (values[1:] - values[0]) / step
+
+        of_mean = slopes(location + scale * z)[:, self.active]
+        of_scale = slopes(np.log(scale[:, inner]))
+        z[:, inner] = given.mean[0].numpy()
+        w = (location + scale * z)[:, self.active]
+        b, s = np.append(w[0] - self.mode[self.active], 1.0), scale[0, inner]
+        covariance = torch.cholesky_inverse(given.lower[0]).numpy()
+        share, spread = np.eye(len(inner)) - covariance, s[:, None] * covariance * s
+        gram = np.tensordot(given.weights[0], self.grams.numpy(), 1)
+        gradient = -outer - slopes(w) @ (gram @ b)[:-1] - of_scale @ share.diagonal()
+        coupled = of_mean @ gram[:-1, self.among]
+        information = of_mean @ gram[:-1, :-1] @ of_mean.T - coupled @ spread @ coupled.T
+        information += np.eye(len(outer)) + 2 * of_scale @ np.square(share) @ of_scale.T
+        for column, first, count in zip(density.columns, self.firsts, self.counts, strict=False):
+            of_level, weight = slopes(np.log(column.levels(z))), given.weights[0, first]
+            used = weight * float(self.inner_grams[first].numpy() @ spread.ravel())
+            squares = weight * float(b @ self.grams[first].numpy() @ b)
+            gradient += (squares + used - count) * of_level
+            information += 2 * max(count - used, squares) * np.outer(of_level, of_level)
+        return gradient, information
+
+    def laplace(self, iterations: int) -> tuple[ndarray, ndarray, float]:
+        """The marginal's mode, a root of its covariance and its log mass, by Fisher scoring."""
+        centre = self.mode[self.outer]
+        given, root = self.given(centre[None]), np.eye(len(centre))
+        for _ in range(iterations):
+            gradient, information = self.score(centre, given)
+            if not np.isfinite(information).all():
+                break
+            # Balanced first, since the unknowns' widths may differ by any factor.
+            widths = np.maximum(information.diagonal(), 1) ** -0.5
+            eigenvalues, vectors = np.linalg.eigh(widths[:, None] * information * widths)
+            root = widths[:, None] * vectors
+            root = root / np.sqrt(np.maximum(eigenvalues, np.square(root).sum(0)))
+            if np.square(pull := gradient @ root).sum() / 2 < SETTLED:
+                break
+            step = root @ pull / max(1, np.abs(root @ pull).max() / LONGEST_STEP)
+            for length in (1.0, 0.3, 0.1):
+                if (
+                    trial := self.given(centre + length * step[None])
+                ).log_marginal > given.log_marginal:
+                    break
+            else:
+                break
+            centre, given = centre + length * step, trial
+        volume = np.linalg.slogdet(root)[1] + len(centre) * LOG_ROOT_TWO_PI
+        return centre, root, float(given.log_marginal[0] + volume)
 
     def draw(self, inner: Inner, noise: ndarray) -> tuple[ndarray, ndarray]:
         """Whole points z, and the log density of their inner part."""

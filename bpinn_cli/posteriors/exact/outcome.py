@@ -7,7 +7,6 @@ import torch
 from numpy import ndarray
 
 from bpinn_cli.posteriors.exact.answer import Answer
-from bpinn_cli.posteriors.exact.bounds import pressed_bounds
 from bpinn_cli.posteriors.exact.density import Density
 from bpinn_cli.posteriors.exact.emulator import FIRST_DEGREE, Emulator, has_few_unknowns, solves_for
 from bpinn_cli.posteriors.exact.fitting import MOST_TERMS
@@ -17,7 +16,7 @@ from bpinn_cli.samplers.base import Draws, Outcome
 from bpinn_cli.samplers.mixture import Mixture
 from bpinn_cli.solvers.base import PROBES
 from bpinn_cli.solvers.exact.draws import SolvedDraws
-from bpinn_cli.solvers.exact.model import finer_in_time
+from bpinn_cli.solvers.exact.model import finer_in_space, finer_in_time
 from bpinn_cli.solvers.resolution import unresolved
 
 SHOWN = 4
@@ -87,7 +86,6 @@ def conclude(
         *_unmet(density, peaks.points[:1]),
         *_strained_priors(density, answer.z),
         *_hidden_modes(targets),
-        *pressed_bounds(density, peaks.points[0]),
     ]
     values = unknowns.values(answer.z)
     details = details | {
@@ -119,13 +117,16 @@ def _fields(targets: Targets, answer: Answer, emulator: Emulator | None) -> tupl
     ):
         # A field that is at a turning point in the unknowns has no spread at first order.
         emulator = Emulator.planned(density, targets.peaks.laws, mode + 1.5 * (w[:count] - mode))
+    if not emulator:
+        w = w[: max(FEWEST_FIELDS, int(FIELD_SECONDS / model.seconds()[0]))]
+    # A band can be far narrower somewhere than at any checked point, so be finer where that is
+    # cheap.
+    finer = model.at(finer_in_space(finer_in_time(resolution)))
+    is_cheap = len(emulator.w if emulator else w) * finer.seconds()[0] < 2 * FIELD_SECONDS
+    model = finer if is_cheap or not any(resolution.edges) else model
     if emulator:
         return SolvedDraws.mixed(model, emulator.w, active, emulator.mixing(w)), len(w)
-    w = w[: max(FEWEST_FIELDS, int(FIELD_SECONDS / model.seconds()[0]))]
-    # Ordinary equations are cheap, and a forecast can be far narrower than any checked point.
-    return SolvedDraws.direct(
-        model, resolution if any(resolution.edges) else finer_in_time(resolution), w
-    ), len(w)
+    return SolvedDraws.direct(model, w), len(w)
 
 
 def _unmet(density: Density, mode: ndarray) -> list[tuple[str, str]]:

@@ -52,7 +52,7 @@ def climb(density: Density, points: ndarray, hits: ndarray) -> tuple[Peaks | Non
             w, descent.hits.numpy(), log_masses, w, outer_roots(density, descent.at)
         ), density
     for _ in range(8):
-        tuned = Tuned.of(density, descent.at, 0)
+        tuned = Tuned.of(density, descent.at.w[0].numpy())
         w = descent.at.w.numpy()[:MOST_TUNED]
         moves = np.linalg.solve(
             tuned.root, (tuned.applied(w[:1]) - w[:1])[0, density.unknowns.outer]
@@ -67,7 +67,7 @@ def climb(density: Density, points: ndarray, hits: ndarray) -> tuple[Peaks | Non
             break
         density, descent = longer, refitted
     each = [
-        Tuned.of(density, descent.at, index)
+        Tuned.of(density, descent.at.w[index].numpy())
         if index or tuned.linearised.density is not density
         else tuned
         for index in range(min(len(descent.starts), MOST_TUNED))

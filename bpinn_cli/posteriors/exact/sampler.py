@@ -8,6 +8,7 @@ import numpy as np
 from bpinn_cli.noise.selection import PLAIN, Selection
 from bpinn_cli.numerics.random import Random
 from bpinn_cli.posteriors.exact import accuracy
+from bpinn_cli.posteriors.exact.bounds import pressed_bounds
 from bpinn_cli.posteriors.exact.density import Density
 from bpinn_cli.posteriors.exact.drawing import Drawer
 from bpinn_cli.posteriors.exact.errors import Errors
@@ -70,6 +71,7 @@ class ExactSampler:
             doubts = [
                 *state.doubts,
                 *self.errors.doubts(targets.density, findings, state.peaks.points[0]),
+                *pressed_bounds(targets.density, self.errors, state.peaks.points[0]),
             ]
             return conclude(targets, state.answer, state.emulator, state.draws, doubts, details)
 

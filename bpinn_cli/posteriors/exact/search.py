@@ -144,6 +144,13 @@ def first_window(density: Density) -> float:
 def _next_window(density: Density, search: Search) -> float:
     assert density.times is not None
     times, window, structure = density.times, search.window, density.equations.structures[0]
+    if (
+        structure.time in structure.functions.values()
+        and len(search.points) == 1
+        and density.model.solvers[0].system.is_linear
+    ):
+        # Nothing is left to choose between, and a window costs as many terms as the whole.
+        return math.inf
     start = density.model.solvers[0].marcher.lower
     later = float(np.sort(times)[min(int(1.2 * (times <= window).sum()), len(times) - 1)])
     reach = max(start + GROWTH * (window - start), later)
@@ -201,7 +208,7 @@ def advance(
         best = int(np.argmin(search.until))
         is_settled = True
         if has_inner:
-            tuned = Tuned.of(density, descent.at, best, search.window, iterations=5)
+            tuned = Tuned.of(density, search.points[best], search.window)
             is_settled = (
                 float(descent.at.decrement[best]) < 2 + len(density.active) / 4
                 and tuned.log_mass > -math.inf

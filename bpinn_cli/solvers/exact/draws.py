@@ -39,8 +39,8 @@ class SolvedDraws:
     _solutions: dict[tuple[int, int], list[Solution]] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def direct(cls, model: Model, resolution: Resolution, w: ndarray) -> SolvedDraws:
-        return cls(model.equations, resolution, model.unknowns.values(w[None]), (1, len(w)))
+    def direct(cls, model: Model, w: ndarray) -> SolvedDraws:
+        return cls(model.equations, model.resolution, model.unknowns.values(w[None]), (1, len(w)))
 
     @classmethod
     def mixed(cls, model: Model, w: ndarray, moving: ndarray, weights: ndarray) -> SolvedDraws:

@@ -14,6 +14,7 @@ NEGLIGIBLE = 1e-9
 """Below this share of its typical size a field's error is not controlled, unless it starts there.
 """
 BLOW_UP = 1e15
+"""A solve is given up at this many times the larger of one and a field's typical size."""
 
 
 class Marcher:
@@ -80,7 +81,7 @@ class Marcher:
         """The steps, and the groups that the method gave up as unsuited to it."""
         front, records, unsuited = self._begin(batch, knots, breaks, pace), [], []
         shares, shortest = method.shares[None, :, None, None], 100 * self.nudge
-        limit = BLOW_UP * self.allowance.typical / self.allowance.mask
+        limit = BLOW_UP * np.maximum(self.allowance.typical, 1.0) / self.allowance.mask
         is_going = np.isfinite(front.state[:, :, 0]).all((0, 1))
         for _ in range(pace.most):
             is_going &= front.segment < len(front.knots) - 1

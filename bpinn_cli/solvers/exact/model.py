@@ -1,6 +1,7 @@
 """From the unknowns to everything that is measured or reported, over all the experiments."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -41,9 +42,14 @@ class Equations:
     """What the exact solver makes of a problem. Raises `Unsuitable` if it cannot take it."""
 
     def __init__(self, problem: Problem, typical: Typical | None = None) -> None:
-        self.problem, self.typical = problem, typical or Typical(problem)
-        self.structures = [analyse(part, self.typical) for part in problem.parts]
-        self.priors = Priors(problem, self.structures, self.typical)
+        with (
+            np.errstate(all="ignore"),
+            warnings.catch_warnings(action="ignore", category=RuntimeWarning),
+        ):
+            # Typical values may lie where an expression is not defined.
+            self.problem, self.typical = problem, typical or Typical(problem)
+            self.structures = [analyse(part, self.typical) for part in problem.parts]
+            self.priors = Priors(problem, self.structures, self.typical)
         self._solver = lru_cache(4 * len(problem.parts))(self._build)
 
     def _build(

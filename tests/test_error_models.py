@@ -1,0 +1,102 @@
+"""Error models: their algebra against dense matrices, and what runs make of them."""
+
+import numpy as np
+import pytest
+from scipy import linalg, special, stats
+from support import summary, with_data
+
+from bpinn_cli.noise.covariances import APART, Covariances, ErrorForm, Rows
+from bpinn_cli.noise.evidence import Linear
+from bpinn_cli.problem.priors import uniform
+
+DECAY = """
+domain: {t: [0, 3]}
+fields: {u: [t]}
+parameters: {k: "lognormal(0, 1)", a: "normal(0, 50)"}
+equations: [u_t = -k*u]
+conditions: [{at: t = 0, holds: u = a}]
+observations: [{file: data.csv, column: u}]
+"""
+TIMES = np.linspace(0, 3, 200)
+TRUE = 20 * np.exp(-TIMES)
+NOISE = np.random.default_rng(3).standard_normal(200)
+
+
+def autoregressive(count, correlation):
+    return correlation ** np.abs(np.arange(count) - np.arange(count)[:, None])
+
+
+@pytest.fixture
+def three_sensors():
+    points = np.array([(t, x) for x in (0.0, 0.4, 1.0) for t in np.linspace(0, 1, 21)])
+    return Covariances(Rows(points, None, 0), 1 + points[:, 0])
+
+
+def test_whitening_inverts_the_stated_covariance(three_sensors):
+    form = ErrorForm(0.998, 0.2, (1.0, APART), size=2.0, floor=0.5, wild=(5,), inflations=(7.0,))
+    model, signal = three_sensors(form), three_sensors.signal
+    within = 0.002 * np.eye(21) + 0.998 * autoregressive(21, np.exp(-0.05 / 0.2)) + 4
+    scales = np.sqrt((0.5 + 0.5 * signal**2 / np.mean(signal**2)) / 5) * (
+        1 + 6 * (np.arange(63) == 5)
+    )
+    expected = scales[:, None] * linalg.block_diag(*[within] * 3) * scales
+    matrix = model.whiten(np.eye(63))
+    np.testing.assert_allclose(matrix @ expected @ matrix.T, np.eye(63), atol=0.01)
+    np.testing.assert_allclose(model.whiten(np.eye(63), transposed=True), matrix.T, atol=1e-12)
+    assert model.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
+
+
+def test_the_evidence_is_that_of_a_gaussian_integral(three_sensors):
+    model, generator = three_sensors(ErrorForm(size=1.0, pieces=2)), np.random.default_rng(0)
+    residual, slopes, centre = (generator.standard_normal(shape) for shape in (63, (63, 2), 2))
+    prior = uniform("", 0.1, 10, logarithmic=True)
+    verdict = Linear(residual, slopes, centre, np.eye(2), np.zeros(2), prior).verdict(model)
+    matrix = np.linalg.inv(model.whiten(np.eye(63)))
+    each = [
+        stats.multivariate_normal(cov=sigma**2 * matrix @ matrix.T + slopes @ slopes.T).logpdf(
+            residual + slopes @ centre
+        )
+        for sigma in np.geomspace(0.1, 10, 400)
+    ]
+    # It leaves out the normal densities' constants, which no error model changes.
+    expected = special.logsumexp(each) - np.log(399) + 64 * np.log(2 * np.pi) / 2
+    assert verdict.log_evidence == pytest.approx(expected, abs=0.02)
+
+
+def exact_sd(covariance):
+    """Of k, by generalised least squares."""
+    slopes = np.column_stack([-TIMES * TRUE, TRUE / 20])
+    return np.linalg.inv(slopes.T @ np.linalg.solve(covariance, slopes))[0, 0] ** 0.5
+
+
+@pytest.mark.parametrize(
+    ("covariance", "words"),
+    [
+        (0.04 * np.eye(200), "no clear structure"),
+        (0.04 * autoregressive(200, 0.8), "are correlated over about"),
+        (np.diag(0.05 * TRUE) ** 2, "grow with the signal"),
+    ],
+)
+def test_intervals_are_those_of_the_true_covariance(tmp_path, covariance, words):
+    y = TRUE + np.linalg.cholesky(covariance) @ NOISE
+    result = summary(with_data(tmp_path, DECAY, t=TIMES, u=y))
+    assert result["status"] == "ok"
+    assert words in result["errors"]["u"]["sentence"]
+    assert 0.8 < result["parameters"]["k"]["sd"] / exact_sd(covariance) < 1.5
+
+
+def test_wild_rows_are_listed_by_line_and_do_not_widen_the_interval(tmp_path):
+    y = TRUE + 0.2 * NOISE
+    y[[3, 50, 120]] += [8, -5, 300]
+    result = summary(with_data(tmp_path, DECAY, t=TIMES, u=y))
+    k = result["parameters"]["k"]
+    assert result["status"] == "ok"
+    assert {5, 52, 122} <= set(result["errors"]["u"]["wild_rows"])
+    assert abs(k["mean"] - 1) < 3 * k["sd"] < 3 * 1.3 * exact_sd(0.04 * np.eye(200))
+
+
+def test_a_missing_term_is_not_absorbed(tmp_path):
+    y = TRUE + 3 * (1 - np.exp(-TIMES)) + 0.2 * NOISE
+    result = summary(with_data(tmp_path, DECAY, t=TIMES, u=y))
+    assert result["status"] == "misfit"
+    assert "cannot be told from a wrong equation" in result["reasons"][0]
