@@ -9,17 +9,27 @@ import torch
 from arviz_stats.base import array_stats
 from torch.nn.functional import normalize
 
-from bpinn_cli.papers.paper2 import local
+from bpinn_cli.papers.paper2 import jumps, local
+from bpinn_cli.papers.paper2.adaptation import anchored, surveyed
+from bpinn_cli.papers.paper2.basins import Basin, match
 from bpinn_cli.papers.paper2.chain import Chain, Schedule
-from bpinn_cli.papers.paper2.jumps import Basin, Catalogue
+from bpinn_cli.papers.paper2.jumps import Catalogue
 from bpinn_cli.papers.paper2.posterior import AdaptivePosterior
 from bpinn_cli.papers.paper2.prior import AdaptivePrior, Networks
+from bpinn_cli.papers.paper2.ridges import Fitter, Ridges
 from bpinn_cli.papers.paper2.rows import Rows
 from bpinn_cli.samplers.base import Random
 
 LIMIT = 4.0
+DIRECT = 600_000
 CLIP = 1.0
 """Low enough that the prior often reaches the cutoff."""
+
+
+@pytest.fixture(autouse=True)
+def mild_screening(monkeypatch):
+    """The coarse rows here are wrong on purpose, so a harsh screen would make weights noisy."""
+    monkeypatch.setattr(jumps, "LEAST_SURVIVAL", 0.5)
 
 
 def tensor(values):
@@ -133,7 +143,9 @@ def basin(centre, spread, signs):
     anchor = centre.abs().argmax(1, keepdim=True)
     free = (centre != 0).scatter(1, anchor, False)
     factor = spread * (torch.eye(int(free.sum())) + 0.2).tril().double()
-    return Basin(centre, anchor, free, factor, signs, 0.6 + 0 * signs, 0.3 * signs)
+    # These coarse rows have nothing to do with the data, which must cost efficiency alone.
+    target = tensor([0.8, 0.2, -0.5])
+    return Basin(centre, anchor, free, factor, signs, 0.6 + 0 * signs, 0.3 * signs, target, 0.0)
 
 
 class Confined(AdaptivePosterior):
@@ -147,6 +159,80 @@ class Confined(AdaptivePosterior):
         return super().potential(workspace, weights, quadratic).masked_fill(outside, math.inf)
 
 
+def screening(posterior, basins, shares):
+    """A catalogue whose threshold is a low weight of its last basin, so that many survive."""
+    catalogue = Catalogue(basins, tensor(shares), tiny(posterior.prior, gain=0.5).blocks[0])
+    weights = catalogue.coarse_weights(posterior, len(basins) - 1, *basins[-1].draw(400, Random(0)))
+    return replace(catalogue, log_threshold=float(weights[weights.isfinite()].quantile(0.6)))
+
+
+def single_ridges(gain):
+    """Two basins that reach all confined networks of one ridge, and the prior's draws of those."""
+    free = tiny(AdaptivePrior(1, 1, 0.3, 0.1, 0.8), gain=gain)
+    posterior = Confined(free.blocks, free.prior, CLIP)
+    basins = [basin([[1, 0.7]], 0.9, [0, 1]), basin([[0.4, 1]], 0.5, [0, 1])]
+    networks, bounds = from_prior(posterior, DIRECT, Random(3))
+    networks, narrow = networks.with_room(1), networks.widths == 1
+    reached = narrow & (networks.weights[:, :3] > 0).all(1) & (networks.weights[:, 3] == 0)
+    networks, bounds = networks[reached], bounds[reached]
+    inside = posterior.potential(networks.workspace, networks.weights).isfinite()
+    return posterior, screening(posterior, basins, [0.3, 0.7]), networks[inside], bounds[inside]
+
+
+def test_without_a_likelihood_jumps_recover_the_prior():
+    (posterior, catalogue, networks, bounds), random = single_ridges(0.0), Random(4)
+    _, draws = Chain(networks[:1], Schedule(30, 20, 0, 0, 0), catalogue).run(posterior, 40, random)
+    ours = with_bounds(posterior, draws, random)[:, [3, 4, 6, 8]]
+    theirs = statistics(posterior, networks, bounds)[:, [3, 4, 6, 8]]
+    errors = tensor(array_stats.mcse(ours.numpy()[None], chain_axis=0, draw_axis=1))
+    assert (errors < 0.1 * theirs.std(0)).all()
+    error = (errors**2 + theirs.var(0) / len(theirs)).sqrt()
+    assert ((ours.mean(0) - theirs.mean(0)) / error).abs().max() < LIMIT
+
+
+def test_an_adapted_catalogue_measures_the_evidence():
+    posterior, catalogue, networks, _ = single_ridges(1.0)
+    expected = (-posterior.potential(networks.workspace, networks.weights)).exp().sum() / DIRECT
+    survey = surveyed(posterior, catalogue, 3000, Random(8))
+    assert not torch.equal(survey.catalogue.basins[0].centre, catalogue.basins[0].centre)
+    assert abs(survey.log_evidence - math.log(expected)) < 0.3
+
+
+def test_jumps_and_steps_within_basins_keep_the_joint_distribution():
+    """Geweke's, with one sweep from each of many draws of the network and the data."""
+    (posterior, catalogue, networks, bounds), random, count = single_ridges(1.0), Random(5), 200
+    data, moved = fitted(posterior, networks[:count]) + random.normal(count, 3), []
+    for row in range(count):
+        chain = Chain(networks[row : row + 1], Schedule(1, 20, 1, 4, 0), catalogue)
+        moved.append(chain.run(with_data(posterior, data[row]), 1, random)[0].network)
+    after = Networks.join(moved)
+    assert (after.weights != networks.weights[:count]).any(1).double().mean() > 0.5
+    errors = (data - fitted(posterior, after)).square()
+    ours = torch.cat([with_bounds(posterior, after, random), errors], 1)
+    direct = statistics(posterior, networks, bounds)
+    direct = torch.cat([direct, random.normal(len(direct), 3).square()], 1)
+    assert z_scores(ours, direct).nan_to_num().abs().max() < LIMIT
+
+
+def test_anchored_rows_have_the_exact_potential_and_gradient():
+    random, prior = Random(6), AdaptivePrior(2)
+
+    def rows(count):
+        gains = {(0, 0): 30 + random.normal(count), (2, 0): 30 + random.normal(count)}
+        return Rows(random.normal(count, 2), gains, random.normal(count), 2.0)
+
+    exact, coarse = rows(200), rows(60)
+    network = Ridges(normalize(random.normal(1, 3, 3), dim=2), random.normal(1, 3), tensor([0.0]))
+    target, rest = anchored(coarse, [exact], network)
+    fitters = [Fitter(own, prior) for own in (exact, replace(coarse, target=target, rest=rest))]
+    torch.testing.assert_close(*(fitter.misfit(network) for fitter in fitters))
+    slopes = [
+        f.rows.gradients(network.directions)[0] @ (f.rows.target - f.fitted(network)[0])
+        for f in fitters
+    ]
+    assert (slopes[0] - slopes[1]).norm() < 0.01 * slopes[0].norm()
+
+
 def overlapping():
     """Two basins of one shape, in other charts and another order, and one of another shape."""
     basins = [
@@ -156,7 +242,7 @@ def overlapping():
     ]
     weak = with_data(tiny(AdaptivePrior(2, 1, 1.0, 0.1, 1.0), gain=0.3), tensor([0.5, -0.3, 1.2]))
     posterior = Confined(weak.blocks, weak.prior, CLIP)
-    return posterior, Catalogue(basins, tensor([0.25, 0.35, 0.4]))
+    return posterior, screening(posterior, basins, [0.25, 0.35, 0.4])
 
 
 @pytest.fixture(scope="module")
@@ -173,15 +259,15 @@ def brute_force():
         signed = int(on[:8].sum())
         networks = Networks(posterior.workspace(2), values, torch.full((count,), 2))
         directions = normalize(values[:, :6].view(-1, 2, 3), dim=2)
-        kin = (basin for basin in catalogue.basins if basin.shape == shape.shape)
-        densities = [basin.match(directions, values[:, 6:].roll(1, 1))[0] for basin in kin]
+        kin = [basin for basin in catalogue.basins if basin.shape == shape.shape]
+        densities = match(kin, directions, values[:, 6:].roll(1, 1))[0]
         # Two neurons with different patterns can be in either order.
         orders = len((shape.centre != 0).unique(dim=0))
         pattern = (
             posterior.prior.log_architecture(networks.widths, on.sum()).exp() * orders / 2**signed
         )
         likelihood = (-posterior.potential(networks.workspace, values)).exp()
-        weights.append(pattern * likelihood * torch.stack(densities).isfinite().any(0) / count)
+        weights.append(pattern * likelihood * densities.isfinite().any(0) / count)
         rows.append(statistics(posterior, networks, bounds)[:, 2:])
     return torch.cat(weights), torch.cat(rows)
 
@@ -193,12 +279,13 @@ def weighted_mean(weights, rows):
 
 
 def test_importance_weights_of_jumps_give_the_evidence(brute_force):
-    (posterior, catalogue), random, count = overlapping(), Random(1), 40_000
+    (posterior, catalogue), random, count = overlapping(), Random(1), 450_000
     expected, _ = brute_force
     ours = torch.cat([
-        catalogue.propose(posterior, index, count, random).log_weights.exp() * share / count
-        for index, share in enumerate(catalogue.shares)
+        (offers.log_weights - log_survival).exp() / count
+        for offers, log_survival in catalogue.survivors(posterior, count, random)
     ])  # fmt: skip
+    assert len(ours) < 0.8 * count
     error = math.sqrt(ours.square().sum() + expected.square().sum())
     assert error < 0.03 * expected.sum()
     assert abs(ours.sum() - expected.sum()) < LIMIT * error
@@ -211,7 +298,7 @@ def test_jumps_and_steps_within_basins_sample_the_posterior(jumping, brute_force
     reachable = (rows[:, 0] == 7) | jumping
     expected, variance = weighted_mean(weights * reachable, rows)
     schedule = Schedule(2, 40, 0, 0, 0) if jumping else Schedule(0, 1, 1, 24, 0)
-    offers = catalogue.propose(posterior, 0, 100, random)
+    offers, _ = next(catalogue.survivors(posterior, 400, random))
     start = offers.networks[[int(offers.log_weights.argsort()[-5])]]
     _, draws = Chain(start, schedule, catalogue, step=0.5).run(posterior, 700, random)
     ours = with_bounds(posterior, draws, random)[50:, 2:].numpy()

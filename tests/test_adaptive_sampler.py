@@ -11,9 +11,11 @@ from bpinn_cli.api import fit
 from bpinn_cli.errors import InputError
 from bpinn_cli.papers.paper2 import posterior as adaptive
 from bpinn_cli.papers.paper2 import search
-from bpinn_cli.papers.paper2.jumps import Basin
+from bpinn_cli.papers.paper2.basins import Basin
+from bpinn_cli.papers.paper2.chain import STUCK
+from bpinn_cli.papers.paper2.finds import Finds
 from bpinn_cli.papers.paper2.posterior import check_adaptive_problem, measured_rows
-from bpinn_cli.papers.paper2.sampler import AdaptiveSampler, Finds
+from bpinn_cli.papers.paper2.sampler import AdaptiveSampler
 from bpinn_cli.problem.reader import parse_problem
 from bpinn_cli.problem.simulate import Experiment, simulate
 from bpinn_cli.results.trees import load_tree, save_tree
@@ -85,11 +87,33 @@ def test_searches_that_disagree_or_overflow_are_a_doubt():
     state = finish(sampler)
     assert not sampler.conclude(state).doubts
     best = state.finds[0].finalists
-    behind = Finds(replace(best, scores=best.scores + 10))
-    flat = Finds(best[torch.zeros(search.FINALISTS, dtype=torch.long)])
+    behind = Finds(finalists=replace(best, scores=best.scores + 10))
+    flat = Finds(finalists=best[torch.zeros(search.FINALISTS, dtype=torch.long)])
     for other, words in ((behind, "did not find the best"), (flat, "spread over more")):
         ((status, reason),) = sampler.conclude(replace(state, finds=[state.finds[0], other])).doubts
         assert status == "unconverged" and words in reason
+
+
+def test_a_trapped_chain_gets_a_basin_there_and_all_draws_start_again():
+    sampler = sampler_for()
+    state = finish(sampler)
+    chain, posterior = state.chains[0], sampler.posterior()
+    wrong = [replace(basin, signs=-basin.signs) for basin in chain.catalogue.basins]
+    chain = replace(chain, catalogue=replace(chain.catalogue, basins=wrong))
+    chain, _ = chain.run(posterior, STUCK, Random(1))
+    assert chain.trap is not None
+    finds = [replace(state.finds[0], survey=None), state.finds[1]]
+    after = sampler.advance(replace(state, finds=finds, chains=[chain, state.chains[1]]), Random(2))
+    assert after.draws is None and after.restarts == 1 and after.chains[0].trap is None
+    assert after.chains[0].catalogue.locate(posterior, chain.trap, Random(3)) is not None
+
+
+def test_a_run_that_cannot_reach_its_ess_stops_early_and_says_so():
+    options = {"searches": 1, "max_draws": 1600, "ess": 100_000}
+    sampler = sampler_for(draws=None, sampler=options)
+    state = finish(sampler)
+    assert state.draws.length < 400
+    assert "stopped early" in dict(sampler.conclude(state).doubts)["unconverged"]
 
 
 def test_a_stated_cutoff_bounds_every_draw_and_a_guessed_one_is_doubted():
@@ -117,7 +141,7 @@ def test_data_without_a_signal_give_an_empty_network():
 
 
 def test_a_chain_without_a_usable_basin_starts_at_the_best_fit(monkeypatch):
-    monkeypatch.setattr(Basin, "around", lambda fitter, mode: None)
+    monkeypatch.setattr(Basin, "around", lambda *arguments: None)
     sampler = sampler_for()
     last = finish(sampler).chains[0].network
     # Half a chi-square on 600 degrees of freedom has a mean of 300 and an sd of 17.

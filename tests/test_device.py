@@ -32,7 +32,7 @@ PATHS = {
     "sa_sgld": ("heat", {}, PAPER | {"sampler": SGLD, "network": {"depth": 2, "width": 4}}),
     "swaps": ("heat", {}, PAPER | {"prior": "gaussian", "network": {"depth": 1, "width": 8}}),
     "leaps": ("heat", {}, PAPER | {"prior": "gaussian", "network": {"depth": 2, "width": 4}}),
-    "paper 2": ("holder_1d", {}, PAPER | {"sigma": 3}),
+    "paper 2": ("holder_1d", {}, PAPER | {"sigma": 3, "sampler": {"searches": 1}}),
     "paper 2, deep": ("elliptic", {}, PAPER | {"network": {"depth": 2}}),
 }
 

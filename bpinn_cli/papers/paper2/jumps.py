@@ -1,128 +1,37 @@
 """Proposals of whole networks from the basins that a search found, with their exact density.
 
 A basin proposes its ridges' directions from Student's t, then the coefficients from `OutputLaw`,
-then B and the scales from their conditional laws. Networks that differ only in the order of their
-neurons are one state. The chain carries a basin as a label, drawn in proportion to the density of
-the directions, so that a state's importance weight is
+then B and the scales from their conditional laws. The chain carries a basin as a label, drawn in
+proportion to the density of the directions, so that a state's importance weight is
 
-    target / (sum over basins of share * density of directions) / density of the rest.
+    w = target / (sum over basins of share * density of directions) / density of the rest.
+
+Most proposals have a small w, which coarse rows can tell at a fraction of the cost. So a proposal
+survives with chance a = min(1, coarse w / threshold), and survivors have the exact weight w / a.
+That is rejection control (Liu, Chen and Wong, 1998). It is exact however poor the coarse rows are.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
-from bpinn_cli.numerics.qr import log_determinant
+from bpinn_cli.numerics.memory import batches
 from bpinn_cli.numerics.random import Random
-from bpinn_cli.papers.paper2.posterior import (
-    AdaptivePosterior,
-    OutputLaw,
-    output_layer,
-    with_output_layer,
-)
+from bpinn_cli.papers.paper2.basins import FREEDOM, Basin, match, shape_of
+from bpinn_cli.papers.paper2.posterior import AdaptivePosterior, OutputLaw, with_output_layer
 from bpinn_cli.papers.paper2.prior import Networks
-from bpinn_cli.papers.paper2.ridges import Fitter, Ridges, Slab
-from bpinn_cli.papers.paper2.scale_free import ScaleFreePrior, rescale
-from bpinn_cli.samplers.student import Student
+from bpinn_cli.papers.paper2.ridges import Ridges, kinds_of
+from bpinn_cli.papers.paper2.rows import Rows
+from bpinn_cli.papers.paper2.scale_free import CELLS, ScaleFreePrior, rescale
 
-FREEDOM = 12.0
-
-
-@dataclass(frozen=True)
-class Basin:
-    """K ridges. Each direction is charted by scaling it until its `anchor` entry is +-1.
-
-    `centre` is the mode in that chart as (K, D), and `factor` the Cholesky factor of the spread of
-    its `free` entries. `signs`, `ridge` and `pull` have K + 1 entries, the constant's first.
-    """
-
-    centre: Tensor
-    anchor: Tensor
-    free: Tensor
-    factor: Tensor
-    signs: Tensor
-    ridge: Tensor
-    pull: Tensor
-
-    @classmethod
-    def around(cls, fitter: Fitter, mode: Ridges) -> Basin | None:
-        """Laplace's approximation at one network, unless it is empty or degenerate."""
-        mode = mode.compact()
-        if not (mode.sizes.all() and mode.scores.isfinite().all()):
-            return None
-        directions, coefficients = mode.directions[0, 1:], mode.coefficients[0, 1:]
-        size = directions.shape[1]
-        top, anchor = directions.abs().max(1, keepdim=True)
-        along = torch.zeros_like(directions).scatter(1, anchor, 1.0)
-        free = (directions != 0) & (along == 0)
-        slide = (directions / directions.gather(1, anchor))[..., None] * along[:, None]
-        blocks = (torch.eye(size).to(slide) - slide) / (coefficients[:, None] * top)[..., None]
-        chart = torch.block_diag(*blocks)[free.flatten()]
-        covariance = chart @ fitter.covariance(mode)[0, size:, size:] @ chart.T
-        factor, failed = torch.linalg.cholesky_ex(covariance)
-        if failed or not factor.isfinite().all():
-            return None
-        slab = Slab.at(fitter.prior, mode.directions, mode.coefficients)
-        signs = mode.coefficients[0].sign()
-        return cls(directions / top, anchor, free, factor, signs, slab.ridge[0], slab.pull[0])
-
-    @property
-    def law(self) -> Student:
-        return Student(len(self.factor), FREEDOM)
-
-    @cached_property
-    def _kinds(self) -> Tensor:
-        return _kinds(self.centre, self.signs[1:])
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        return _shape(self._kinds, bool(self.signs[0]))
-
-    def directions(self, standard: Tensor) -> Tensor:
-        """(M, K, D) unit directions, from (M, free) standardised coordinates."""
-        charted = self.centre.repeat(len(standard), 1, 1)
-        charted[:, self.free] += standard @ self.factor.T
-        return normalize(charted, dim=2)
-
-    def standardised(self, directions: Tensor) -> Tensor:
-        charted = directions / directions.take_along_dim(self.anchor[None], 2).abs()
-        offsets = (charted - self.centre)[:, self.free]
-        standard: Tensor = torch.linalg.solve_triangular(self.factor, offsets.T, upper=False).T
-        return standard
-
-    def match(self, directions: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
-        """The log density of M networks' directions, and the order that this basin has them in.
-
-        Each ridge belongs to the nearest of the basin's that is of its kind. Where that does not
-        pair them off, the density is zero.
-        """
-        nearness = directions @ normalize(self.centre, dim=1).T
-        alike = _kinds(directions, coefficients[:, 1:].sign())[..., None] == self._kinds
-        closest, partner = nearness.masked_fill(~alike, -2.0).max(2)
-        partners, order = partner.sort(dim=1, stable=True)
-        ordered = directions.take_along_dim(order[..., None], 1)
-        anchors = ordered.take_along_dim(self.anchor[None], 2) * self.centre.gather(1, self.anchor)
-        paired = (partners == torch.arange(len(self.centre)).to(partners)) & (closest > -2)
-        squares = self.standardised(ordered).square().sum(1)
-        density = self.law.log_density(squares) - log_determinant(self.factor)
-        # The chart stretches the sphere's area by |anchor|^-m, for m weights that are on.
-        density -= ((self.free.sum(1) + 1) * anchors[..., 0].log()).sum(1)
-        return density.where((paired & (anchors[..., 0] > 0)).all(1), -math.inf), order
-
-
-def _kinds(directions: Tensor, signs: Tensor) -> Tensor:
-    """A number for each ridge that says which weights are on, and the coefficient's sign."""
-    bits = 2 ** torch.arange(directions.shape[-1], device=directions.device)
-    kinds: Tensor = ((directions != 0) * bits).sum(-1) * signs.nan_to_num().long()
-    return kinds
-
-
-def _shape(kinds: Tensor, has_constant: bool) -> tuple[int, ...]:
-    return (has_constant, *sorted(kinds.tolist()))
+NEIGHBOURS = 8
+"""The most basins whose densities enter a coarse weight."""
+LEAST_SURVIVAL = 5e-3
+"""So that jumps can leave a network which the coarse rows wrongly rule out."""
 
 
 @dataclass(frozen=True)
@@ -152,20 +61,73 @@ class Offers:
 
 @dataclass(frozen=True)
 class Catalogue:
-    """A mixture of basins."""
+    """A mixture of basins. `coarse` has the rows that each of them gives its own target."""
 
     basins: list[Basin]
     shares: Tensor
+    coarse: Rows
+    log_threshold: float = 0.0
 
-    def _labels(self, shape: tuple[int, ...], directions: Tensor, coefficients: Tensor) -> Tensor:
-        """log(share * density) of M networks of one shape, as (basins, M)."""
-        labels = directions.new_full((len(self.basins), len(directions)), -math.inf)
-        for index, basin in enumerate(self.basins):
-            if basin.shape == shape:
-                labels[index] = basin.match(directions, coefficients)[0]
-        return labels + self.shares.log()[:, None]
+    def _kin(self, shape: tuple[int, ...]) -> list[int]:
+        return [index for index, basin in enumerate(self.basins) if basin.shape == shape]
 
-    def _offer(
+    def _labels(
+        self, indices: list[int], directions: Tensor, coefficients: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """log(share * density) of M networks under these basins, and each one's order of ridges."""
+        basins = [self.basins[index] for index in indices]
+        parts = batches(len(directions), len(basins) * directions.shape[1] ** 2)
+        densities, orders = zip(
+            *(match(basins, directions[part], coefficients[part]) for part in parts), strict=True
+        )
+        return torch.cat(densities, 1) + self.shares[indices, None].log(), torch.cat(orders, 1)
+
+    def _log_mixture(self, indices: list[int], directions: Tensor, coefficients: Tensor) -> Tensor:
+        """For proposals from the first of these basins. It is inf where that one disowns them."""
+        labels, orders = self._labels(indices, directions, coefficients)
+        own = labels[0].isfinite() & (orders[0].diff() == 1).all(1)
+        return labels.logsumexp(0).where(own, math.inf)
+
+    def _others(self, index: int) -> list[int]:
+        return [other for other in self._kin(self.basins[index].shape) if other != index]
+
+    def _neighbours(self, index: int) -> list[int]:
+        """The other basins that are likeliest to propose this one's centre."""
+        basin, others = self.basins[index], self._others(index)
+        if not others:
+            return []
+        labels = self._labels(others, normalize(basin.centre, dim=1)[None], basin.signs[None])[0]
+        best, places = labels[:, 0].sort(descending=True, stable=True)
+        return [others[place] for place in places[best.isfinite()][: NEIGHBOURS - 1].tolist()]
+
+    def coarse_weights(
+        self, posterior: AdaptivePosterior, index: int, standard: Tensor, noise: Tensor
+    ) -> Tensor:
+        """Nearly log w, for the M networks that these two kinds of noise give in one basin."""
+        basin, nearby = self.basins[index], [index, *self._neighbours(index)]
+        rows = replace(self.coarse, target=basin.target, rest=basin.rest)
+        coarse = replace(posterior, blocks=rows.blocks)
+
+        def weights(part: slice) -> Tensor:
+            directions = basin.directions(standard[part])
+            unit = _Unit(coarse, basin, directions)
+            coefficients = unit.law.outputs(noise[part])
+            target = unit.prior(coefficients).log_marginal - unit.quadratic(coefficients)
+            proposal = unit.law.log_density(noise[part])
+            return target - proposal - self._log_mixture(nearby, directions, coefficients)
+
+        parts = batches(len(standard), CELLS * len(basin.signs))
+        log_weights = torch.cat([weights(part) for part in parts])
+        return log_weights.where(log_weights.isfinite(), -math.inf)
+
+    def log_survival(
+        self, posterior: AdaptivePosterior, index: int, standard: Tensor, noise: Tensor
+    ) -> Tensor:
+        """log a."""
+        excess = self.coarse_weights(posterior, index, standard, noise) - self.log_threshold
+        return excess.clamp(math.log(LEAST_SURVIVAL), 0.0)
+
+    def offer(
         self,
         posterior: AdaptivePosterior,
         index: int,
@@ -173,26 +135,34 @@ class Catalogue:
         noise: Tensor,
         random: Random,
     ) -> Offers:
+        """The networks that these two kinds of noise give in one basin, with their exact log w."""
         basin, count = self.basins[index], len(standard)
         directions = basin.directions(standard)
         unit = _Unit(posterior, basin, directions)
         coefficients = unit.law.outputs(noise)
         prior = unit.prior(coefficients)
         bounds = prior.propose_bound(random.uniform(2, count))
-        labels = self._labels(basin.shape, directions, coefficients)
-        log_weights = unit.log_weights(coefficients, prior, bounds) - labels.logsumexp(0)
-        order = basin.match(directions, coefficients)[1]
-        own = labels[index].isfinite() & (order.diff() == 1).all(1) & log_weights.isfinite()
-        networks = rescale(unit.networks(coefficients), bounds, random.uniform(1, *order.shape))
-        return Offers(index, standard, noise, log_weights.where(own, -math.inf), networks)
+        log_weights = unit.log_weights(coefficients, prior, bounds)
+        log_weights -= self._log_mixture([index, *self._others(index)], directions, coefficients)
+        log_weights = log_weights.where(log_weights.isfinite(), -math.inf)
+        uniform = random.uniform(1, count, len(basin.centre))
+        networks = rescale(unit.networks(coefficients), bounds, uniform)
+        return Offers(index, standard, noise, log_weights, networks)
 
-    def propose(
-        self, posterior: AdaptivePosterior, index: int, count: int, random: Random
-    ) -> Offers:
-        """Independent proposals from one basin."""
-        basin = self.basins[index]
-        standard, noise = basin.law.draw(count, random), random.normal(count, len(basin.signs))
-        return self._offer(posterior, index, standard, noise, random)
+    def survivors(
+        self, posterior: AdaptivePosterior, count: int, random: Random
+    ) -> Iterator[tuple[Offers, Tensor]]:
+        """What survives of `count` independent proposals, basin by basin, with each one's log a."""
+        counts = random.numpy.multinomial(count, self.shares.cpu().numpy()).tolist()
+        for index, (basin, own) in enumerate(zip(self.basins, counts, strict=True)):
+            if not own:
+                continue
+            standard, noise = basin.draw(own, random)
+            log_survival = self.log_survival(posterior, index, standard, noise)
+            kept = random.accepts(log_survival)
+            if kept.any():
+                offers = self.offer(posterior, index, standard[kept], noise[kept], random)
+                yield offers, log_survival[kept]
 
     def propose_near(
         self, posterior: AdaptivePosterior, here: Position, step: float, count: int, random: Random
@@ -208,26 +178,23 @@ class Catalogue:
         kept, start = math.sqrt(1 - step**2), torch.cat([here.standard * root, here.noise])
         hub = kept * start + step * random.normal(len(start))
         cloud = kept * hub + step * random.normal(count, len(start))
-        return self._offer(posterior, here.basin, cloud[:, :size] / root, cloud[:, size:], random)
+        return self.offer(posterior, here.basin, cloud[:, :size] / root, cloud[:, size:], random)
 
     def locate(
         self, posterior: AdaptivePosterior, network: Networks, random: Random
     ) -> Position | None:
         """Draw B and a label for one network, unless no basin could have proposed it."""
-        network = network.with_room(int(network.widths[0]))
-        neurons = network.workspace.layers(network.weights)[0]
-        coefficients = output_layer(network.workspace, network.weights)
-        coefficients[:, 1:] *= neurons.norm(dim=2) ** 3
-        directions = normalize(neurons, dim=2)
-        shape = _shape(_kinds(directions, coefficients[:, 1:].sign())[0], bool(coefficients[0, 0]))
-        labels = self._labels(shape, directions, coefficients)[:, 0]
+        ridges = Ridges.of(network)
+        directions, coefficients = ridges.directions[:, 1:], ridges.coefficients
+        kinds = kinds_of(directions, coefficients[:, 1:].sign())[0]
+        if not (kin := self._kin(shape_of(kinds, bool(coefficients[0, 0])))):
+            return None
+        labels, orders = (part[:, 0] for part in self._labels(kin, directions, coefficients))
         if not labels.isfinite().any():
             return None
-        index = int(random.choice(labels.softmax(0)))
-        basin = self.basins[index]
-        order = basin.match(directions, coefficients)[1][0]
-        directions = directions[:, order]
-        coefficients = torch.cat([coefficients[:, :1], coefficients[:, 1 + order]], 1)
+        place = int(random.choice(labels.softmax(0)))
+        basin, order = self.basins[kin[place]], orders[place]
+        directions, coefficients = directions[:, order], coefficients[:, pad(1 + order, (1, 0))]
         unit = _Unit(posterior, basin, directions)
         bounds = posterior.prior.bound(network.weights, random.uniform(1))
         log_weight = unit.log_weights(coefficients, unit.prior(coefficients), bounds)
@@ -235,7 +202,7 @@ class Catalogue:
             return None
         noise = unit.law.noise(coefficients)[0].where(basin.signs != 0, random.normal(1))
         weight = float(log_weight - labels.logsumexp(0))
-        return Position(index, basin.standardised(directions)[0], noise, weight)
+        return Position(kin[place], basin.standardised(directions)[0], noise, weight)
 
 
 class _Unit:

@@ -12,6 +12,8 @@ from bpinn_cli.numerics.random import Random
 from bpinn_cli.papers.paper2.ridges import Fitter, Ridges
 
 FRESH_CANDIDATES = 24
+OUTSIDE = 0.3
+"""The share of fresh candidates whose kink is outside the domain."""
 MOST_TURNS = 96
 TURN_WORK = 400_000
 
@@ -23,12 +25,12 @@ def _candidates(fitter: Fitter, ridges: Ridges, fresh: int, random: Random) -> T
     slopes = random.normal(count, fresh, size - 1)
     keys = random.uniform(count, fresh, size - 1)
     slopes *= keys >= keys.amax(2, keepdim=True) * random.uniform(count, fresh, 1) ** 3
-    centre = points.mean(0)
-    # Some kinks fall outside the domain, where the neuron is a plain cubic.
-    through = centre + (points[random.integers(len(points), count, fresh)] - centre) * (
-        1 + 2 * random.uniform(count, fresh, 1) ** 8
-    )
+    through = points[random.integers(len(points), count, fresh)]
     biases = -(slopes * through).sum(2, keepdim=True) * (random.uniform(count, fresh, 1) > 0.1)
+    # With its kink outside the domain a neuron is a plain cubic, and far outside nearly a constant.
+    reach = 2 * ((slopes @ points.T.cov(correction=0).view(size - 1, -1)) * slopes).sum(2).sqrt()
+    beyond = reach * (1 + 3 * random.uniform(count, fresh)) - slopes @ points.mean(0)
+    biases = biases.where(random.uniform(count, fresh, 1) > OUTSIDE, beyond[..., None])
     own = ridges.directions[:, 1:][:, random.numpy.permutation(slots - 1)[:12].tolist()]
     borrowed = own[random.integers(count, count)] * (1 + 0.05 * random.normal(*own.shape))
     return normalize(torch.cat([torch.cat([slopes, biases], 2), -own, borrowed], 1), dim=2)
@@ -103,7 +105,7 @@ def _lowest(keys: Tensor, eligible: Tensor, counts: Tensor) -> Tensor:
     return (ranks < counts[:, None]).view_as(eligible) & eligible
 
 
-def turn_round(fitter: Fitter, ridges: Ridges, may_stay: Tensor, random: Random) -> Ridges:
+def turn_round(fitter: Fitter, ridges: Ridges, may_stay: bool, random: Random) -> Ridges:
     """The best of many random choices of ridges to face the other way.
 
     That keeps each kink and adds a cubic polynomial, and it pays only when several such cubics
@@ -120,7 +122,7 @@ def turn_round(fitter: Fitter, ridges: Ridges, may_stay: Tensor, random: Random)
     share = (1.5 / slots) ** random.uniform(count, tries, 1) * 0.7
     turned = (random.uniform(count, tries, slots) < share) & ridges.live[:, None]
     turned[:, 0] = turned[:, :, 0] = False
-    rows = torch.arange(count).to(may_stay.device)[:, None, None]
+    rows = torch.arange(count).to(turned.device)[:, None, None]
     index = torch.arange(slots).to(rows) + slots * turned
     gram = torch.cat(grams)[rows[..., None], index[..., None], index[:, :, None]]
     ridge = 0.3 / ridges.coefficients.abs().amax(1).clamp(min=1).square()
@@ -128,8 +130,40 @@ def turn_round(fitter: Fitter, ridges: Ridges, may_stay: Tensor, random: Random)
     moment = torch.cat(moments)[rows, index][..., None]
     whitened = torch.linalg.solve_triangular(torch.linalg.cholesky_ex(gram).L, moment, upper=False)
     gains = whitened.square().sum((2, 3)).nan_to_num(0.0, 0.0) / 2 + 4 * random.normal(count, tries)
-    best = gains.masked_fill(~(turned.any(2) | may_stay[:, None]), -math.inf).argmax(1)
+    best = gains.masked_fill(~(turned.any(2) | may_stay), -math.inf).argmax(1)
     return replace(ridges, directions=both[rows[:, 0], index[rows[:, 0, 0], best]])
+
+
+def flip(ridges: Ridges, counts: Tensor, random: Random) -> Ridges:
+    """Some ridges face the other way, whether or not that pays before their kinks have moved."""
+    eligible = ridges.live
+    eligible[:, 0] = False
+    chosen = _lowest(random.uniform(*eligible.shape), eligible, counts)
+    return replace(
+        ridges, directions=ridges.directions.where(~chosen[..., None], -ridges.directions)
+    )
+
+
+def cross(ridges: Ridges, mates: Ridges, random: Random) -> Ridges:
+    """Each network's ridges on one side of a random cone v'Mv = t, and its mate's on the other.
+
+    The cone takes no notice of which way a ridge faces, so a kink that both have is kept once.
+    """
+    count, _, size = ridges.directions.shape
+    form = random.normal(count, size, size)
+    own, other = (((r.directions @ form) * r.directions).sum(2) for r in (ridges, mates))
+    cut = own.gather(1, 1 + (random.uniform(count, 1) * ridges.sizes[:, None]).long())
+    kept = torch.cat([own <= cut, other[:, 1:] > cut], 1)
+    kept[:, 0] = True
+    directions = torch.cat([ridges.directions, mates.directions[:, 1:]], 1) * kept[..., None]
+    coefficients = torch.cat([ridges.coefficients, mates.coefficients[:, 1:]], 1)
+    return Ridges(directions, coefficients, ridges.scores).compact()
+
+
+def toggle_constant(ridges: Ridges) -> Ridges:
+    directions = ridges.directions.clone()
+    directions[:, 0, -1] = directions[:, 0, -1] == 0
+    return replace(ridges, directions=directions)
 
 
 def switch_off(ridges: Ridges, counts: Tensor, random: Random) -> Ridges:

@@ -18,8 +18,8 @@ from bpinn_cli.numerics.gauss_newton import minimise
 from bpinn_cli.numerics.memory import batches
 from bpinn_cli.numerics.qr import log_determinant
 from bpinn_cli.papers.common.spike_slab import LOG_ROOT_TWO_PI
-from bpinn_cli.papers.paper2.posterior import OutputLaw, OutputQuadratic
-from bpinn_cli.papers.paper2.prior import AdaptivePrior
+from bpinn_cli.papers.paper2.posterior import OutputLaw, OutputQuadratic, output_layer
+from bpinn_cli.papers.paper2.prior import AdaptivePrior, Networks
 from bpinn_cli.papers.paper2.rows import Rows
 from bpinn_cli.papers.paper2.scale_free import ScaleFreePrior, bound_power
 
@@ -44,6 +44,17 @@ class Ridges:
     coefficients: Tensor
     scores: Tensor
 
+    @classmethod
+    def of(cls, network: Networks) -> Ridges:
+        """One network, with a slot for each neuron of its width and no score yet."""
+        network = network.with_room(int(network.widths[0]))
+        neurons = network.workspace.layers(network.weights)[0]
+        coefficients = output_layer(network.workspace, network.weights)
+        coefficients[:, 1:] *= neurons.norm(dim=2) ** 3
+        directions = pad(normalize(neurons, dim=2), (0, 0, 1, 0))
+        directions[:, 0, -1] = coefficients[:, 0] != 0
+        return cls(directions, coefficients, coefficients.new_zeros(1))
+
     def __len__(self) -> int:
         return len(self.scores)
 
@@ -57,6 +68,9 @@ class Ridges:
     @property
     def sizes(self) -> Tensor:
         return self.live[:, 1:].sum(1)
+
+    def best(self, count: int) -> Ridges:
+        return self[self.scores.argsort(stable=True)[:count]].compact()
 
     def padded(self, slots: int) -> Ridges:
         extra = slots - self.coefficients.shape[1]
@@ -77,6 +91,13 @@ class Ridges:
         slots = max(part.coefficients.shape[1] for part in parts)
         padded = [part.padded(slots) for part in parts]
         return Ridges(*(torch.cat([getattr(p, f.name) for p in padded]) for f in fields(Ridges)))
+
+
+def kinds_of(directions: Tensor, signs: Tensor) -> Tensor:
+    """A number for each ridge that says which weights are on, and the coefficient's sign."""
+    bits = 2 ** torch.arange(directions.shape[-1], device=directions.device)
+    kinds: Tensor = ((directions != 0) * bits).sum(-1) * signs.nan_to_num().long()
+    return kinds
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bpinn_cli.analysis.diagnostics import MOST_RHAT, diagnose
 from bpinn_cli.errors import InputError
 from bpinn_cli.numerics.random import Random, spread
 from bpinn_cli.numerics.workers import map_in_processes, map_in_threads
-from bpinn_cli.papers.common.searches import Searched, SearchState
+from bpinn_cli.papers.common.searches import Searched, SearchState, Standings
 from bpinn_cli.papers.paper2.chain import Chain
+from bpinn_cli.papers.paper2.finds import Finds
 from bpinn_cli.papers.paper2.posterior import (
     AdaptivePosterior,
     cells_for,
@@ -25,9 +27,8 @@ from bpinn_cli.papers.paper2.posterior import (
     measured_rows,
 )
 from bpinn_cli.papers.paper2.prior import AdaptivePrior, Networks
-from bpinn_cli.papers.paper2.ridges import Ridges
 from bpinn_cli.papers.paper2.rows import Rows
-from bpinn_cli.papers.paper2.search import FINALISTS, FINE, MOST_RIDGES, Search
+from bpinn_cli.papers.paper2.search import FINALISTS, MOST_RIDGES, Search
 from bpinn_cli.papers.paper2.warm_up import chain_from, empty_chain, sweeps_in_block
 from bpinn_cli.problem.schema import Problem
 from bpinn_cli.samplers.base import Budget, Draws, Outcome
@@ -36,38 +37,71 @@ from bpinn_cli.solvers.base import probe_points
 from bpinn_cli.solvers.network.fields import Ensemble, Form
 from bpinn_cli.solvers.resolution import reweighting_shift, unresolved
 
-LEAST_SEARCHES = 2
-WARM_UP_SWEEPS = 24
+LEAST_SEARCHES = 3
+PEAK_LAG = 1.0
+"""In nats. Laplace's evidence for one basin can differ by half this between two chains."""
+WARM_UP_SWEEPS = 16
 LEAST_DRAWS = 100
 KEPT = 400
-MOST_IN_TAIL = 0.02
+MOST_RESTARTS = 3
+TRIAL, BENEFIT = 1 / 8, 2.0
+"""After this part of its budget, a run stops if its ESS, scaled up to the whole budget and then
+multiplied by the benefit of the doubt, still falls short."""
 
 
-@dataclass(frozen=True)
-class Finds(Searched):
-    finalists: Ridges | None = None
+@dataclass(frozen=True, kw_only=True)
+class Peak(Searched):
+    """A chain's best basin alone."""
+
+    value: float
 
     @property
     def score(self) -> float:
-        return float(self.finalists.scores[0]) if self.finalists else math.inf
-
-    @property
-    def is_truncated(self) -> bool:
-        """Whether the last quarter of a full list of basins still holds much of the evidence."""
-        if self.finalists is None or len(self.finalists) < FINALISTS:
-            return False
-        return float((-self.finalists.scores).softmax(0)[-FINALISTS // 4 :].sum()) > MOST_IN_TAIL
+        return self.value
 
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptiveState(SearchState[Finds]):
-    """`warm_up` counts the sweeps that are still to be discarded. `networks` has the draws."""
+    """`warm_up` counts the sweeps that are still to be discarded. `networks` has the draws.
 
-    lag, gulf = 1.0, 3.0
+    `outlook` is the ESS that the whole budget would have given, if that ended the run.
+    """
+
+    lag, gulf = 0.3, 3.0
 
     warm_up: int
     chains: list[Chain] | None = None
     networks: list[Networks] | None = None
+    restarts: int = 0
+    outlook: float | None = None
+
+    def without_draws(self) -> AdaptiveState:
+        """Draws from before a catalogue changed are not kept."""
+        return replace(self, stage="warming up", warm_up=WARM_UP_SWEEPS, draws=None, networks=None)
+
+    @property
+    def peaks(self) -> Standings[Peak]:
+        return Standings([Peak(value=own.peak) for own in self.finds], PEAK_LAG, self.gulf)
+
+    def searching(self, most: int) -> list[int]:
+        """The chains that search next: first for the best basin, and then for all the evidence.
+
+        Chains that are nearly all far apart would seldom meet, so they get fewer searches.
+        """
+        peaks = sorted(own.peak for own in self.finds)
+        if len(peaks) >= 4:
+            gap = peaks[1] - peaks[0]
+            share = 6 if gap > 10 * self.gulf else 2 if gap > self.gulf else 1
+            most = min(most, max(2, most // share))
+        behind = self.peaks.lagging
+        if not (self.peaks.lost or any(own.pending is not None for own in self.finds)):
+            behind += self.standings.lagging
+        return [
+            chain
+            for chain, own in enumerate(self.finds)
+            if own.searches < most
+            and (chain in behind or own.gain > PEAK_LAG or own.searches < LEAST_SEARCHES)
+        ]
 
 
 class AdaptiveSampler:
@@ -109,6 +143,9 @@ class AdaptiveSampler:
         if state.chains is None:
             return self._search(state, random)
         posterior = self.posterior(state.level)
+        is_trapped = any(chain.trap for chain in state.chains)
+        if is_trapped and state.restarts < MOST_RESTARTS and not state.standings.lost:
+            return self._repair(state, state.chains, random)
         sweeps = min(sweeps_in_block(posterior, chain) for chain in state.chains)
         if not state.warm_up:
             return self._sample(state, state.chains, sweeps, random)
@@ -123,21 +160,41 @@ class AdaptiveSampler:
         search = self.search
         assert search is not None
 
-        def begin(index: int) -> Chain:
-            finalists = state.finds[index].finalists
-            assert finalists is not None
-            fitter = search.fitter(finalists, FINE)
-            return chain_from(self.posterior(), fitter, finalists, random.branch(index))
+        posterior = self.posterior()
+        searching = state.searching(self.settings.sampler.searches)
+        waiting = [chain for chain, own in enumerate(state.finds) if own.pending is not None]
 
-        def again(old: Finds, stream: Random) -> Finds:
-            return Finds(search.run(old.finalists, stream))
+        def work(chain: int) -> Finds:
+            own, stream = state.finds[chain], random.branch(chain)
+            if not searching:
+                return own.surveyed(search, posterior, stream)
+            # An archive that is full of one wrong family seldom leaves it.
+            is_stale = own.searches >= LEAST_SEARCHES and own.searches % 2 == 1
+            return own.searched(search, is_stale and chain in state.peaks.lost, stream)
 
-        if searched := state.searched(
-            LEAST_SEARCHES, self.settings.sampler.searches, again, random
-        ):
-            return searched
-        chains = map_in_processes(begin, range(len(state.finds)))
+        if chosen := searching or waiting:
+            found = dict(zip(chosen, map_in_processes(work, chosen), strict=True))
+            state = replace(state, finds=[found.get(c, own) for c, own in enumerate(state.finds)])
+            return replace(state, stage=state.peaks.stage)
+        chains = [chain_from(posterior, own, random) for own in state.finds]
         return replace(state, stage="warming up", chains=chains)
+
+    def _repair(self, state: AdaptiveState, chains: list[Chain], random: Random) -> AdaptiveState:
+        """Give each trapped chain's catalogue what it lacked, and start all the draws anew."""
+        search, posterior = self.search, self.posterior()
+        assert search is not None
+
+        def repaired(index: int) -> tuple[Finds, Chain]:
+            own, chain, stream = state.finds[index], chains[index], random.branch(index)
+            if chain.trap is None:
+                return own, chain
+            own = own.covering(search, posterior, chain.trap, stream)
+            return own, replace(chain_from(posterior, own, stream), network=chain.network)
+
+        pairs = map_in_processes(repaired, range(len(chains)))
+        finds, chains = [own for own, _ in pairs], [chain for _, chain in pairs]
+        state = replace(state, finds=finds, chains=chains, restarts=state.restarts + 1)
+        return state.without_draws()
 
     def _sample(
         self, state: AdaptiveState, chains: list[Chain], sweeps: int, random: Random
@@ -163,7 +220,30 @@ class AdaptiveSampler:
                 level = state.level + 1
                 return replace(state, stage="refining", chains=moved, level=level, warm_up=sweeps)
         state = replace(state, chains=moved, networks=networks)
-        return state.sampled(self.budget, blocks, LEAST_DRAWS)
+        return self._judged(state.sampled(self.budget, blocks, LEAST_DRAWS))
+
+    def _judged(self, state: AdaptiveState) -> AdaptiveState:
+        """After a trial that has not converged: search again, go on, or give up."""
+        assert state.draws is not None
+        length, most = state.draws.length, self.budget.most
+        if state.exhausted or self.budget.draws or length < max(TRIAL * most, LEAST_DRAWS):
+            return state
+        results = diagnose(state.draws, []).values()
+        finds = [replace(own, gain=math.inf) for own in state.finds]
+        again = replace(state, finds=finds, restarts=state.restarts + 1).without_draws()
+        # Chains that jump freely and still differ have not found the same basins.
+        if (
+            any((result.rhat or 0.0) > MOST_RHAT for result in results)
+            and all(chain.schedule.rounds for chain in state.chains or ())
+            and state.restarts < MOST_RESTARTS
+            and length < 2 * TRIAL * most
+            and again.searching(self.settings.sampler.searches)
+        ):
+            return replace(again, stage="searching", chains=None)
+        outlook = min(result.ess for result in results) * most / length
+        if BENEFIT * outlook < self.settings.sampler.ess:
+            return replace(state, exhausted=True, outlook=outlook)
+        return state
 
     def _shift(self, level: int, networks: Networks) -> float:
         """How far, in sd, the raw measurements could move the answer."""
@@ -200,6 +280,7 @@ class AdaptiveSampler:
             "clip": self.clip,
             "shift_on_refining": state.shift,
             "searches": [finds.searches for finds in state.finds],
+            "log_evidence_by_chain": [-finds.score for finds in state.finds],
             "network": {name: _summary(values.flatten()) for name, values in stats.items()},
         }
         standard = networks.weights.new_zeros(len(networks.weights), 0)
@@ -207,7 +288,16 @@ class AdaptiveSampler:
         return Outcome(state.draws, [Ensemble(form, networks.weights)], standard, doubts, details)
 
     def _doubts(self, state: AdaptiveState, networks: Networks) -> list[tuple[str, str]]:
-        doubts = state.standings.doubts(self.settings.sampler.searches)
+        searches = self.settings.sampler.searches
+        doubts = state.standings.doubts(searches) or state.peaks.doubts(searches)
+        if state.outlook is not None:
+            assert state.draws is not None
+            doubts.append((
+                "unconverged",
+                f"sampling stopped early, at {state.draws.length} draws a chain, because all "
+                f"{self.budget.most} would give an ESS of only about {state.outlook:.0f}. "
+                "Raise sampler.max_draws, or use model=calibrated.",
+            ))  # fmt: skip
         doubts += unresolved(
             state.shift,
             "the measurements were averaged over small cells, which",
