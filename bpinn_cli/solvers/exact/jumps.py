@@ -85,7 +85,7 @@ class Start:
         places = {space: from_mesh(self.sampled.places, breaks)[0]} if space else {}
         values = self.givens(batch, times | places)
         for name, formula in self.explicit:
-            values[name] = formula(values)[0]
+            values[name] = np.asarray(formula(values)[0])
         if self.unknown:
             values |= self._newton(
                 values, (len(self.sampled.places), 1, batch.columns, batch.groups)
