@@ -1,11 +1,14 @@
 """Error models: their algebra against dense matrices, and what runs make of them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import linalg, special, stats
 from support import summary, with_data
 
+from bpinn_cli.api import Result, fit
 from bpinn_cli.noise.covariances import APART, Covariances, ErrorForm, Rows
+from bpinn_cli.noise.error_draws import ErrorDraws
 from bpinn_cli.noise.evidence import Linear
 from bpinn_cli.problem.priors import uniform
 
@@ -100,3 +103,25 @@ def test_a_missing_term_is_not_absorbed(tmp_path):
     result = summary(with_data(tmp_path, DECAY, t=TIMES, u=y))
     assert result["status"] == "misfit"
     assert "cannot be told from a wrong equation" in result["reasons"][0]
+
+
+def test_a_row_is_scored_given_the_others(three_sensors):
+    form = ErrorForm(0.6, 0.2, (1.0, 0.0), size=1.0, floor=0.2)
+    errors = np.random.default_rng(0).standard_normal((63, 1))
+    draws = ErrorDraws([form], three_sensors.signal, np.zeros(1, int))
+    root = 2 * np.linalg.inv(three_sensors(form).whiten(np.eye(63)))
+    covariance, others = root @ root.T, np.arange(63) != 9
+    whole = stats.multivariate_normal(cov=covariance).logpdf(errors[:, 0])
+    rest = stats.multivariate_normal(cov=covariance[others][:, others]).logpdf(errors[others, 0])
+    assert draws.left_out(three_sensors.rows, errors, np.array(2.0))[9, 0] == pytest.approx(
+        whole - rest
+    )
+
+
+def test_a_stored_run_predicts_errors_that_grow_with_the_signal(tmp_path):
+    pd.DataFrame({"t": TIMES, "u": TRUE * (1 + 0.05 * NOISE)}).to_csv(tmp_path / "data.csv")
+    (tmp_path / "problem.yaml").write_text(DECAY)
+    fit(tmp_path / "problem.yaml", tmp_path / "run")
+    table = Result.load(tmp_path / "run").predict(pd.DataFrame({"t": [0.0, 2.0]}), observed=True)
+    widths = table["u_observed_q975"] - table["u_observed_q025"]
+    np.testing.assert_allclose(widths, 2 * 1.96 * 0.05 * 20 * np.exp([0, -2]), rtol=0.25)

@@ -71,7 +71,7 @@ def assess(
         mixed = Convergence.of(chains) if draws.ess is None else Convergence(None, draws.ess)
         statistics = dict(zip(STATISTICS, summarise(chains.flatten()).tolist(), strict=True))
         derived[name] = statistics | vars(mixed)
-    predictor = Predictor(problem, outcome.fields, outcome.standard)
+    predictor = Predictor(problem, outcome.fields, outcome.standard, errors=outcome.errors)
     residuals = standardised_residuals(predictor, {n: p["mean"] for n, p in parameters.items()})
     doubts = convergence_doubts(diagnostics, len(draws.standard)) + outcome.doubts
     inferred = outcome.details.get("errors", {})

@@ -1,13 +1,14 @@
 """Any expression of the fields and parameters, evaluated on the posterior's draws."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
 from sympy import Expr
 from torch import Tensor
 
+from bpinn_cli.noise.error_draws import ErrorDraws
 from bpinn_cli.numerics.memory import BUDGET, batches
 from bpinn_cli.numerics.workers import map_in_threads
 from bpinn_cli.problem.language.calculus import Jet, jets_in
@@ -30,11 +31,13 @@ class Predictor:
     fields: Sequence[FieldDraws]
     standard: Tensor
     part: int = 0
+    errors: Mapping[str, ErrorDraws] = field(default_factory=dict)
 
     def thinned(self, count: int, networks: int) -> Predictor:
         """At most `count` draws, which vary at most this many networks."""
         fields, kept = zip(*(f.thinned(count, networks) for f in self.fields), strict=True)
-        return replace(self, fields=fields, standard=self.standard[kept[0]])
+        errors = {name: own.take(kept[0].numpy()) for name, own in self.errors.items()}
+        return replace(self, fields=fields, standard=self.standard[kept[0]], errors=errors)
 
     @cached_property
     def unknowns(self) -> dict[str, Tensor]:
@@ -56,11 +59,11 @@ class Predictor:
     ) -> Tensor:
         """`reduction` of the (draws, points) values, which are made a few points at a time."""
         jets, suppliers, cost = jets_in(expression), [], len(self.standard)
-        for field in self.fields:
-            if any(jet.field in field.names for jet in jets) or len(self.fields) == 1:
-                expression, supply = field.bind(self.problem, expression, self.part)
+        for own in self.fields:
+            if any(jet.field in own.names for jet in jets) or len(self.fields) == 1:
+                expression, supply = own.bind(self.problem, expression, self.part)
                 suppliers.append(supply)
-                cost += field.cost * len(jets)
+                cost += own.cost * len(jets)
         formula = Formula([expression])
         parameters = {name: self.unknowns[name][:, None] for name in self.problem.parameters}
 

@@ -10,6 +10,7 @@ from sympy import Expr
 from torch import Tensor
 
 from bpinn_cli.analysis.prediction import DRAWS, Predictor
+from bpinn_cli.noise.covariances import Rows
 from bpinn_cli.noise.families import FAMILIES
 from bpinn_cli.numerics.memory import BUDGET, CACHE, batch_size, batches
 from bpinn_cli.problem.schema import Observation
@@ -56,7 +57,10 @@ class Expected:
         o = observation
         scale = draws(o.sigma, o.sigma_name if o.infers_sigma else "")
         shape = draws(o.shape, o.shape_name if o.shape else "")
-        return cls(o, predictor.part, points, draws(o.of, ""), scale, shape)
+        signal = draws(o.of, "")
+        if o.name in predictor.errors:
+            scale = scale * predictor.errors[o.name].sizes(signal)
+        return cls(o, predictor.part, points, signal, scale, shape)
 
     @property
     def centre(self) -> ndarray:
@@ -146,6 +150,7 @@ def pointwise(predictor: Predictor) -> Pointwise:
     starts = dict.fromkeys(is_kept, 0)
     empty = np.empty((0, len(predictor.standard)))
     likelihoods, replicated = ({name: [empty] for name in is_kept} for _ in range(2))
+    laws: dict[str, list[Expected]] = {name: [] for name in is_kept}
     # An experiment at a time, since a solver remembers only its last solution.
     for index, part in enumerate(problem.parts):
         for o in part.observations:
@@ -155,9 +160,19 @@ def pointwise(predictor: Predictor) -> Pointwise:
                 continue
             columns = {name: values[rows] for name, values in data.columns.items()}
             law = Expected.at(predictor.of_part(index), o, data.points[rows], columns)
+            laws[o.name].append(law)
             censored = None if data.censored is None else data.censored[rows].numpy()
             likelihoods[o.name].append(log_likelihood(law, data.values[rows].numpy(), censored))
             replicated[o.name].append(new_measurements(law, generator))
+    for o in problem.observations:
+        # Rows that were thinned lie too far apart for their correlation to matter.
+        if (errors := predictor.errors.get(o.name)) and is_kept[o.name].all():
+            centre = np.concatenate([law.centre for law in laws[o.name]])
+            scale = np.concatenate([law.scale / errors.sizes(law.signal) for law in laws[o.name]])
+            layout, values = Rows.of(o, problem.domain.coordinates), o.additive.numpy()[:, None]
+            likelihoods[o.name] = [
+                errors.left_out(layout, values - centre, scale) - values * o.lognormal
+            ]
     return Pointwise(
         predictor.standard,
         {name: np.flatnonzero(kept) for name, kept in is_kept.items()},

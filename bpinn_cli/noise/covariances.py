@@ -18,6 +18,8 @@ from scipy.interpolate import BSpline
 from scipy.spatial import KDTree
 
 from bpinn_cli.numerics.memory import batches
+from bpinn_cli.problem.language.calculus import TIME
+from bpinn_cli.problem.schema import Observation
 
 NEIGHBOURS = 8
 APART = 1e6
@@ -65,6 +67,16 @@ class Rows:
         self.experiments = np.zeros(self.count, int) if experiments is None else experiments
         self.time = time if time in self.axes else None
         self.neighbours, self.basis = cache(self._neighbours), cache(self._basis)
+
+    @classmethod
+    def of(cls, observation: Observation, coordinates: tuple[str, ...]) -> Rows:
+        data = observation.data
+        experiments = None if data.experiment is None else data.experiment.numpy()
+        return cls(
+            data.points.numpy(),
+            experiments,
+            coordinates.index(TIME) if TIME in coordinates else None,
+        )
 
     def _labels(self, axes: list[int]) -> ndarray:
         """Of the rows that agree along these axes, and in their experiment."""
@@ -211,7 +223,7 @@ class Covariances:
 
 class Covariance:
     def __init__(self, maker: Covariances, form: ErrorForm) -> None:
-        self.form, count = form, maker.rows.count
+        self.count = count = maker.rows.count
         self.scales = np.full(count if form.wild else 1, (1 + form.size**2) ** -0.5)
         if form.floor < 1:
             self.scales = self.scales * form.growth(maker.signal, maker.signal)
@@ -240,3 +252,13 @@ class Covariance:
         if transposed:
             white = (white if self.correlation is None else self.correlation.T @ white) / scales
         return white.reshape(errors.shape)
+
+    def precisions(self) -> ndarray:
+        """The diagonal of 1/K: one over each error's variance, given all the others."""
+        whiten = sparse.eye_array(self.count) if self.correlation is None else self.correlation
+        diagonal = whiten.multiply(whiten).sum(0)
+        if self.basis is not None:
+            across = whiten.T @ self.basis
+            core = 2 * self.core - self.core @ (self.basis.T @ self.basis) @ self.core
+            diagonal = diagonal - across.multiply(across @ core).sum(1)
+        return diagonal / self.scales**2

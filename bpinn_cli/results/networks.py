@@ -13,6 +13,8 @@ import numpy as np
 import torch
 
 from bpinn_cli.analysis.prediction import Predictor
+from bpinn_cli.noise.covariances import ErrorForm
+from bpinn_cli.noise.error_draws import ErrorDraws
 from bpinn_cli.numerics.network import Network
 from bpinn_cli.problem.schema import Problem
 from bpinn_cli.solvers.base import FieldDraws
@@ -37,6 +39,10 @@ def save_networks(path: Path, predictor: Predictor) -> None:
                 arrays["solved"] = json.dumps(about | {"names": list(values), "shape": shape})
                 arrays |= {f"values{i}": own for i, own in enumerate(values.values())}
                 arrays |= {} if mixing is None else {"mixing": mixing}
+    for index, own in enumerate(predictor.errors.values()):
+        arrays |= {f"signal{index}": own.signal, f"chosen{index}": own.chosen}
+    if errors := {name: [*map(asdict, own.forms)] for name, own in predictor.errors.items()}:
+        arrays["errors"] = json.dumps(errors)
     with path.open("wb") as file:
         np.savez(file, forms=json.dumps(forms), **arrays)
 
@@ -45,13 +51,23 @@ def load_networks(path: Path, problem: Problem) -> Predictor:
     with np.load(path) as file:
         arrays = dict(file)
     fields = _solved(arrays, problem) if "solved" in arrays else _networks(arrays)
-    return Predictor(problem, fields, torch.from_numpy(arrays["standard"]))
+    stored = json.loads(str(arrays.get("errors", "{}")), object_hook=_with_tuples)
+    errors = {
+        name: ErrorDraws(
+            [ErrorForm(**form) for form in forms],
+            arrays[f"signal{index}"],
+            arrays[f"chosen{index}"],
+        )
+        for index, (name, forms) in enumerate(stored.items())
+    }
+    return Predictor(problem, fields, torch.from_numpy(arrays["standard"]), errors=errors)
+
+
+def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
 
 
 def _networks(arrays: Mapping[str, np.ndarray]) -> Sequence[FieldDraws]:
-    def with_tuples(values: dict[str, Any]) -> dict[str, Any]:
-        return {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
-
     tensors = {key: torch.from_numpy(value) for key, value in arrays.items() if key != "forms"}
     return [
         Ensemble(
@@ -59,7 +75,7 @@ def _networks(arrays: Mapping[str, np.ndarray]) -> Sequence[FieldDraws]:
             tensors[f"weights{index}"],
             tensors.get(f"changes{index}"),
         )
-        for index, form in enumerate(json.loads(str(arrays["forms"]), object_hook=with_tuples))
+        for index, form in enumerate(json.loads(str(arrays["forms"]), object_hook=_with_tuples))
     ]
 
 

@@ -73,6 +73,8 @@ class Outcome:
     details: dict[str, Any]
     local_sd: Tensor | None = None
     """Each unknown's sd by the curvature at the mode, which shows a ridge that chains may not."""
+    errors: dict[str, Any] = field(default_factory=dict)
+    """For each column whose errors were inferred, the error models of the draws in `fields`."""
 
     def on_cpu(self) -> Outcome:
         draws = self.draws

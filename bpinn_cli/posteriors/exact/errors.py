@@ -8,6 +8,7 @@ import torch
 from numpy import ndarray
 
 from bpinn_cli.noise.covariances import Covariances, Rows
+from bpinn_cli.noise.error_draws import ErrorDraws
 from bpinn_cli.noise.evidence import Linear
 from bpinn_cli.noise.findings import Findings
 from bpinn_cli.noise.likelihoods import Gaussian, Independent
@@ -15,7 +16,6 @@ from bpinn_cli.noise.patterns import too_large
 from bpinn_cli.noise.selection import PLAIN, Selection, select
 from bpinn_cli.numerics.qr import qr_factor
 from bpinn_cli.posteriors.exact.density import Alternatives, Density, factor_of
-from bpinn_cli.problem.language.calculus import TIME
 from bpinn_cli.problem.schema import Problem
 
 FEWEST_ROWS = 6
@@ -44,14 +44,8 @@ class Errors:
 
     @cached_property
     def rows(self) -> dict[str, Rows]:
-        names, found = self.problem.domain.coordinates, {}
-        for name, index in self.inferred.items():
-            data = self.problem.observations[index].data
-            experiments = None if data.experiment is None else data.experiment.numpy()
-            found[name] = Rows(
-                data.points.numpy(), experiments, names.index(TIME) if TIME in names else None
-            )
-        return found
+        observations, coordinates = self.problem.observations, self.problem.domain.coordinates
+        return {name: Rows.of(observations[i], coordinates) for name, i in self.inferred.items()}
 
     def watched(self, density: Density) -> list[str]:
         index = density.unknowns.index
@@ -123,6 +117,12 @@ class Errors:
                 linear, self.rows[name], predicted[own.mean, 0], may_grow, most, generator
             )
         return selections
+
+    def draws(self, selections: Mapping[str, Selection], models: ndarray) -> dict[str, ErrorDraws]:
+        return {
+            name: ErrorDraws(one.forms, one.signal, models[:, self.inferred[name]])
+            for name, one in selections.items()
+        }
 
     def doubts(
         self, density: Density, findings: Mapping[str, Findings], mode: ndarray

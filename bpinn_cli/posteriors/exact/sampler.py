@@ -73,7 +73,9 @@ class ExactSampler:
                 *self.errors.doubts(targets.density, findings, state.peaks.points[0]),
                 *pressed_bounds(targets.density, self.errors, state.peaks.points[0]),
             ]
-            return conclude(targets, state.answer, state.emulator, state.draws, doubts, details)
+            outcome = conclude(targets, state.answer, state.emulator, state.draws, doubts, details)
+        kept = state.answer.models[: len(outcome.standard)]
+        return replace(outcome, errors=self.errors.draws(state.errors, kept))
 
     def _density(self, state: Progress) -> Density:
         if state.errors is not self._selections:
