@@ -47,6 +47,14 @@ def test_chains_with_different_halves_of_the_posterior_both_search_again():
     assert SparseState(stage="", finds=finds[:1] * 2).standings.lagging == []
 
 
+def test_chains_that_agree_search_again_if_the_best_has_a_near_rival():
+    graphs = [{(0, 0, 0): 1.0, (1, 0, 0): 1.0}, {(0, 0, 1): 1.0, (1, 0, 0): 1.0}]
+    for rival, expected in ((7.0, [0, 1]), (15.0, [])):
+        finds = [Finds(graphs, [0.0, rival], searches=1)] * 2
+        standings = SparseState(stage="", finds=finds).standings
+        assert standings.searching(standings.least_searches, 12) == expected
+
+
 def test_a_lone_contender_is_not_scored_at_the_searchs_few_nodes():
     sparse = sampler(noise=0.002, n=5000, network={"depth": 1, "width": 4})
     posterior = sparse.at_level(0)

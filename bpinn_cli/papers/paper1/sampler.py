@@ -31,6 +31,10 @@ THINNING = 2
 PILOT = 400
 NEGLIGIBLE = 9.0
 """A basin this many nats behind the best is not proposed."""
+NEAR_RIVAL = 10.0
+"""In nats. The best graph with an idle weight added is further behind than this."""
+CROWDED_SEARCHES = 4
+"""For each chain. A network that one search in four finds then escapes 1% of runs."""
 ROUGH, MOST_DETAIL = -1, 3
 TOLERATED_ERROR = 6.0
 """In nats, of the search's nodal model. Its finalists span several times as much."""
@@ -70,9 +74,20 @@ class JointStandings(Standings[Finds]):
     Two that hold different architectures of equal evidence have each missed half the posterior.
     """
 
-    def _behind(self, nats: float) -> list[int]:
+    @property
+    def _scores(self) -> list[float]:
+        """Of each architecture that any chain has, best first."""
         shapes = {shape for own in self.finds for shape in own.by_shape}
-        best = _together(min(own.by_shape.get(s, math.inf) for own in self.finds) for s in shapes)
+        return sorted(min(own.by_shape.get(s, math.inf) for own in self.finds) for s in shapes)
+
+    @property
+    def least_searches(self) -> int:
+        """Where the best architecture has a near rival, an unseen one may well be nearer still."""
+        scores = self._scores
+        return CROWDED_SEARCHES if len(scores) > 1 and scores[1] < scores[0] + NEAR_RIVAL else 1
+
+    def _behind(self, nats: float) -> list[int]:
+        best = _together(self._scores)
         return [chain for chain, own in enumerate(self.finds) if not own.score < best + nats]
 
 
@@ -103,7 +118,9 @@ class SparseSampler:
         posterior = self.at_level(state.level)
         nodes = most_nodes(posterior, max(finds.detail for finds in state.finds))
         allowed = math.ceil(self.searches * min(1, USUAL_NODES / nodes))
-        searched = state.searched(1, allowed, partial(self._search, posterior), random)
+        searched = state.searched(
+            state.standings.least_searches, allowed, partial(self._search, posterior), random
+        )
         return searched or self._sample(state, posterior, random)
 
     def _model(self, posterior: PaperPosterior, finds: Finds) -> NodalModel:
