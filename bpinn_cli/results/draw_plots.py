@@ -145,7 +145,7 @@ def pairs(parameters: Mapping[str, DataArray], truth: Mapping[str, float]) -> Pi
 
 def traces(chains: Mapping[str, np.ndarray]) -> Picture:
     """For (chains, draws) by name."""
-    figure, grid = panels(len(chains), 3 if len(chains) < 7 else 4, height=1.9)
+    figure, grid = panels(len(chains), height=1.9)
     for axes, (name, values) in zip(grid, chains.items(), strict=True):
         kept = np.arange(0, values.shape[1], -(-values.shape[1] // LONGEST_TRACE))
         axes.plot(kept, values[:MOST_CHAINS, kept].T, linewidth=0.6, alpha=0.8)
