@@ -64,13 +64,13 @@ def run(job: Job, progress: Callable[[str], None] = lambda stage: None) -> Resul
             outcome, assessment = inference.run(start, on_step)
 
             report("writing results")
-            write_draws(folder, assessment, outcome.draws)
+            tree = write_draws(folder, assessment, outcome.draws)
             summary = {"problem": job.name, **assessment.summary, "resumed_from_step": start.step}
             summary = without_nan(summary)
             with dispensable("the report", summary["omitted"], writes=True):
                 result = Result(job.out, summary)
-                # It has the solutions that the report would otherwise find again.
-                vars(result)["predictor"] = assessment.predictor
+                # The report would otherwise solve, and read the draws, all over again.
+                vars(result).update(predictor=assessment.predictor, inference_data=tree)
                 write_report(result)
             write_summary(folder, summary | {"seconds": time.time() - job.started}, settings)
     return Result.load(job.out)

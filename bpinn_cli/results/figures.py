@@ -1,6 +1,7 @@
 """What every figure shares: its look, a grid of panels, and being made into an image."""
 
 import io
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -50,6 +51,8 @@ DOTS_PER_INCH = 110
 LEFT, RIGHT, BELOW, ABOVE = 0.75, 0.15, 0.52, 0.36
 """A panel's margins in inches. Automatic layout would double the time that a figure takes."""
 LONGEST_LABEL = 44
+_DRAWING = threading.RLock()
+"""matplotlib's settings are global, so threads must take turns."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Picture:
 
 @contextmanager
 def styled() -> Iterator[None]:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+    with _DRAWING, matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "AutoDateLocator was unable")
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield

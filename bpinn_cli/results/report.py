@@ -1,7 +1,8 @@
 """report.html for one run: the answer, then the fit, and last how it was reached."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from bpinn_cli.analysis.omissions import dispensable
 from bpinn_cli.analysis.prediction import DRAWS, Predictor
-from bpinn_cli.numerics.workers import cores
+from bpinn_cli.numerics.workers import cores, map_in_processes
 from bpinn_cli.problem.description import describe
 from bpinn_cli.problem.language.calculus import show
 from bpinn_cli.results import draw_plots, field_plots, fit_plots
@@ -36,8 +37,9 @@ NETWORKS = 48
 MOST_SMALL_PLOTS = 4 * MOST_CELLS
 MOST_TRACES = 12
 
-type Drawings = Iterator[tuple[str, Callable[[], Picture]]]
-"""What each figure shows, and a call that draws it."""
+type Drawing = tuple[str, Callable[[], Picture]]
+"""What a figure shows, and a call that draws it."""
+type Drawings = Iterator[Drawing]
 
 
 @cores()
@@ -48,10 +50,8 @@ def write_report(result: Result) -> None:
     drawings = [*_fit(result, predictor), *_fields(result, predictor), *_unknowns(result)]
     if has_chains:
         drawings.append(("the traces", lambda: draw_plots.traces(_chains(result))))
-    pictures, omitted = [], list(summary.get("omitted", ()))
-    for what, draw in drawings:
-        with styled(), dispensable(f"the figure of {what}", omitted):
-            pictures.append(draw())
+    omitted = list(summary.get("omitted", ()))
+    pictures = _drawn(drawings, omitted)
 
     data = [
         {"column": o.name, "measures": show(o.of), "noise": o.noise} | summary["data"][o.name]
@@ -90,6 +90,21 @@ def write_report(result: Result) -> None:
     lead = f"This is {MODELS[summary['model']]}. Sampler {summary['sampler']}: {draws}."
     status, reasons, words = summary["status"], summary["reasons"], plain_words(summary)
     write_page(result.folder, summary["problem"], lead, sections, status, reasons, words)
+
+
+def _drawn(drawings: Sequence[Drawing], omitted: list[str]) -> list[Picture]:
+    """In several processes. One that fails is tried again here, where it can be reported."""
+
+    def attempt(drawing: Drawing) -> Picture | None:
+        with suppress(Exception), styled():
+            return drawing[1]()
+        return None
+
+    pictures = []
+    for (what, draw), picture in zip(drawings, map_in_processes(attempt, drawings), strict=True):
+        with styled(), dispensable(f"the figure of {what}", omitted):
+            pictures.append(picture or draw())
+    return pictures
 
 
 def _architectures(summary: dict[str, Any]) -> list[dict[str, Any]]:

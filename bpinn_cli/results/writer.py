@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 import yaml
+from xarray import DataTree
 
 from bpinn_cli.analysis.assessment import Assessment
 from bpinn_cli.problem.data.files import STORED
@@ -72,12 +73,14 @@ def write_inputs(
             file.writelines(frame_as_csv(table))
 
 
-def write_draws(folder: RunFolder, assessment: Assessment, draws: Draws) -> None:
+def write_draws(folder: RunFolder, assessment: Assessment, draws: Draws) -> DataTree:
+    """Returns what posterior.nc holds."""
+    tree = inference_data(assessment, draws)
     # Built in memory, because HDF5 does not survive a full disk cleanly.
-    content = inference_data(assessment, draws).to_netcdf(engine="h5netcdf")
-    write_bytes(folder / "posterior.nc", content)
+    write_bytes(folder / "posterior.nc", tree.to_netcdf(engine="h5netcdf"))
     with atomic(folder / "networks.npz") as partial:
         save_networks(partial, assessment.predictor)
+    return tree
 
 
 def write_summary(folder: RunFolder, summary: dict[str, Any], settings: Settings) -> None:
