@@ -11,12 +11,12 @@ from bpinn_cli.papers.paper1 import search as graph_search
 from bpinn_cli.papers.paper2 import search as ridge_search
 
 DECAY = "problem=decay.yaml"
-SMALL = ("model=paper", "network.depth=1", "network.width=3", "sampler.searches=1")
+SMALL = ("model=paper", "network.depth=1", "network.width=3")
 RUNS = {
     "calibrated, exact": (DECAY, "solver=exact"),
     "calibrated, collapsed": (DECAY, "solver=network", "network.width=8", "sampler=collapsed"),
     "calibrated, laplace": (DECAY, "network.width=8", "sampler=laplace"),
-    "paper 1, sparse": (DECAY, *SMALL),
+    "paper 1, sparse": (DECAY, *SMALL, "sampler.searches=1"),
     "paper 1, sa_sgld": (DECAY, *QUICK),
     "paper 1, gaussian": (DECAY, *SMALL, "prior=gaussian"),
     "paper 2": ("pde=holder_1d", "n=30", "sampler.searches=1"),

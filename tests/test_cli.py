@@ -123,7 +123,7 @@ def test_a_simulated_run_writes_the_whole_folder():
         *("figures", "tables"),
     }
     written, (row,) = summary(folder), rows(folder / "metrics.csv")
-    assert written.items() >= {"format": 1, "model": "paper", "resumed_from_step": 0}.items()
+    assert written.items() >= {"format": 2, "model": "paper", "resumed_from_step": 0}.items()
     assert {name: float(row[name]) for name in written["metrics"]} == written["metrics"]
     assert (row["n"], row["noise"], row["status"]) == ("50", "0.1", "unconverged")
     data = pd.read_csv(folder / "data.csv", converters={"u": float})

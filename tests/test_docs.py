@@ -67,9 +67,12 @@ def run_bpinn(words):
     names = PLACEHOLDERS | {"DIR": "new" if words[0] == "init" else "finished"}
     words = [names.get(word, word) for word in words[: [*words, ">"].index(">")]]
     is_whole = "out=bar/run" in words
-    call = bpinn(
-        *words, *(SHORT if words[0] == "run" and not is_whole and "-p" not in words else ())
-    )
+    short = [*SHORT] if words[0] == "run" and not is_whole and "-p" not in words else []
+    call = bpinn(*words, *short)
+    # Each method refuses the keys that it has no use for.
+    while unused := [key for key in short if f"{key.split('=')[0]} would be ignored" in call.err]:
+        short.remove(unused[0])
+        call = bpinn(*words, *short)
     assert call.status in ((0,) if is_whole or "-m" in words else (0, 3)), call.err
     assert call.out
 

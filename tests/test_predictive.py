@@ -108,12 +108,14 @@ def test_simulated_experiments_keep_their_names_their_noise_and_their_rows(tmp_p
         name: {"observations": [{"column": "u", "simulate": {"n": 30, "sigma": sigma}}]}
         for name, sigma in (("fine", 0.01), ("rough", 0.1))
     }
+    own["rough"]["observations"] += [{"column": "v", "of": "u", "simulate": {"n": 4, "sigma": 1}}]
     problem = DECAY | {"experiments": own, "truth": {"k": 0.7, "u": "exp(-k*t)"}}
     result = fit(problem, tmp_path)
     assert [row["experiment"] for row in rows(tmp_path / "data.csv")[29:31]] == list(own)
     table = result.predict(pd.DataFrame({"experiment": list(own), "t": 1.0}), observed=True)
     widths = table["u_observed_q975"] - table["u_observed_q025"]
     assert list(widths) == pytest.approx([0.039, 0.39], rel=0.1)
+    assert list(table["v_observed_mean"].isna()) == [True, False]
     tree = result.inference_data
     gaps = tree["posterior_predictive/u"].mean(("chain", "draw")) - tree["observed_data/u"]
     assert 20 < len(gaps) < 40 and abs(gaps.sel(u_row=slice(29))).max() < 0.04

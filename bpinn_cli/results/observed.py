@@ -40,17 +40,15 @@ def observed_data(problem: Problem) -> xarray.Dataset:
     coordinates, observed = problem.domain.coordinates, xarray.Dataset()
     for o, row in zip(problem.observations, row_dimensions(problem).values(), strict=True):
         data = o.data
-        own = [
-            next((p for p in part.observations if p.name == o.name), o) for part in problem.parts
-        ]
+        own = [next((p for p in q.observations if p.name == o.name), None) for q in problem.parts]
         about = {"column": json.dumps(o.name), "of": show(o.of)}
         if problem.experiments:
-            about["sigmas"] = json.dumps([part.stated_sigma for part in own])
+            about["sigmas"] = json.dumps([one and one.stated_sigma for one in own])
         observed[variable_name(o.name)] = (row, data.values.numpy(), about)
         observed.coords[row] = np.arange(len(data.values))
         for coordinate, values in zip(coordinates, data.points.T.numpy(), strict=True):
             observed.coords[f"{row}_{coordinate}"] = (row, values)
-        used = dict.fromkeys(name for part in own for name in part.data.columns)
+        used = dict.fromkeys(name for one in own if one for name in one.data.columns)
         extras: dict[str, Any] = {f"column_{name}": data.columns[name].numpy() for name in used}
         if data.censored is not None:
             extras["censored"] = data.censored.numpy()
