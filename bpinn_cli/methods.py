@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bpinn_cli.analysis.agreement import Agreement
 from bpinn_cli.analysis.assessment import Yardsticks
 from bpinn_cli.analysis.distances import Law
 from bpinn_cli.analysis.prediction import Predictor
@@ -24,6 +25,7 @@ from bpinn_cli.papers.paper2.losses import pinn_metrics
 from bpinn_cli.papers.paper2.sampler import AdaptiveSampler
 from bpinn_cli.posteriors.exact.sampler import ExactSampler
 from bpinn_cli.posteriors.network.sampler import GaussianSampler
+from bpinn_cli.posteriors.verified import Verified
 from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.samplers.base import Budget, Sampler
 from bpinn_cli.settings import Settings
@@ -57,8 +59,7 @@ def build_sampler(problem: Problem, settings: Settings) -> Sampler[Any]:
     if settings.prior.name == "adaptive_sparse":
         return AdaptiveSampler(problem, settings)
     if settings.model == "calibrated":
-        calibration = Calibration(GaussianPosterior(problem, settings.device), settings)
-        return GaussianSampler(calibration, partial(refine, calibration))
+        return _network(problem, settings)
     return _paper_1(problem, settings)
 
 
@@ -76,6 +77,24 @@ def yardsticks(problem: Problem, truth: Truth, settings: Settings) -> Yardsticks
         return pinn_metrics(problem, truth, settings, predictor) if is_regression else {}
 
     return Yardsticks(reference, losses)
+
+
+def _network(problem: Problem, settings: Settings) -> Sampler[Any]:
+    """The calibrated network, verified by the exact solver wherever that applies."""
+    calibration = Calibration(GaussianPosterior(problem, settings.device), settings)
+    network = GaussianSampler(calibration, partial(refine, calibration))
+    try:
+        equations = Equations(problem)
+        exact = ExactSampler(equations, Settings(solver="exact", errors="independent"))
+    except Unsuitable:
+        return network
+    physics = settings.physics
+    agreement = Agreement(
+        problem,
+        other_priors=bool(equations.priors.functions),
+        other_physics=physics.weight != "auto" or not (physics.alpha1 and physics.alpha2),
+    )
+    return Verified(network, exact, agreement, settings.seed)
 
 
 def _paper_1(problem: Problem, settings: Settings) -> Sampler[Any]:

@@ -7,7 +7,9 @@ import torch
 
 from bpinn_cli.numerics.random import Random
 from bpinn_cli.numerics.workers import map_in_threads
+from bpinn_cli.samplers.modes import promising, spread_over_prior
 from bpinn_cli.solvers.network.calibration import Calibration, Fit
+from bpinn_cli.solvers.network.conditional import Conditional
 from bpinn_cli.solvers.network.mode import find_mode
 from bpinn_cli.solvers.network.system import System
 
@@ -15,6 +17,8 @@ NEGLIGIBLE = 8.0
 """A mode this many nats below the best has no weight worth sampling."""
 APART = 4.0
 MOST_TWINS = 8
+SCREENED = 8
+"""Points that are looked at for each start, which costs about as much as they do."""
 
 
 def distinct_modes(calibration: Calibration, fit: Fit, starts: int, random: Random) -> list[Fit]:
@@ -23,9 +27,9 @@ def distinct_modes(calibration: Calibration, fit: Fit, starts: int, random: Rand
     if not posterior.count:
         return [fit]
     system = System.of(posterior, model)
-    engine = torch.quasirandom.SobolEngine(posterior.count, True, int(random.numpy.integers(2**31)))
-    guesses = torch.special.ndtri(0.02 + 0.96 * engine.draw(8, dtype=torch.float64))[:starts]
-    guesses = torch.cat([guesses.to(model.standard), _twins(system)])
+    guesses = _twins(system)
+    if starts:
+        guesses = torch.cat([_screened(system, fit, starts, random), guesses])
 
     def descend(guess: torch.Tensor) -> Fit | None:
         standard = torch.cat([guess, model.standard[posterior.count :]])
@@ -40,6 +44,17 @@ def distinct_modes(calibration: Calibration, fit: Fit, starts: int, random: Rand
             found.append(replace(other, shift=fit.shift))
     found.sort(key=lambda other: -other.log_evidence)
     return [other for other in found if other.log_evidence >= found[0].log_evidence - NEGLIGIBLE]
+
+
+def _screened(system: System, fit: Fit, starts: int, random: Random) -> torch.Tensor:
+    """The most promising of many points across the prior, judged at the fit's noise levels."""
+    count, mode = system.posterior.count, fit.model.standard
+    points = spread_over_prior(SCREENED * starts, count, random)
+    standard = torch.cat([points.to(mode), mode[count:].expand(len(points), -1)], 1)
+    energies = -Conditional(system, [fit]).at_zero_noise(standard)[1].cpu()
+    # A solve that fails from the known mode says nothing against a search that starts afresh.
+    worst = torch.finfo(energies.dtype).max
+    return points[promising(points, energies.nan_to_num(worst, worst), starts)].to(mode)
 
 
 def _twins(system: System) -> torch.Tensor:

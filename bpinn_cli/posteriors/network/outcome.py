@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from bpinn_cli.posteriors.network.objections import pressed_bounds, unmet_conditions
 from bpinn_cli.posteriors.network.state import GaussianState
 from bpinn_cli.samplers.base import Draws, Outcome
 from bpinn_cli.solvers.base import TOLERATED_SHIFT
@@ -34,6 +35,8 @@ def outcome(calibration: Calibration, state: GaussianState) -> Outcome:
     }
     if calibration.settings.model == "calibrated":
         details["physics_weight"] = fit.penalty * calibration.precision(model)
+        best = state.modes[0].model
+        doubts += unmet_conditions(calibration, best) + pressed_bounds(calibration, best)
     if not state.proposal:
         details["laplace_error"] = state.laplace_error
     standard = path.standard.flatten(0, 1)

@@ -90,6 +90,14 @@ class Calibration:
         mean = float(squares[0, : len(rule[1])] @ rule[1].to(squares))
         return mean if 0 < mean < math.inf else 1.0
 
+    def relative_residual(self, model: Model, relation: Relation, rule: Rule) -> float:
+        """A relation's root mean square, whatever its units."""
+        posterior = self.posterior
+        term = relation_term(posterior.problem, relation, *rule).to(posterior.device)
+        values = model.values(term.points, term.operator.jets)
+        residual = term.residual(values | posterior.numbers(model.standard[None]).values)
+        return float(residual.norm()) / math.sqrt(self._sensitivity(model, relation, rule))
+
     def with_penalty(self, model: Model, penalty: float) -> Model:
         """Weigh each relation as `penalty` times the measurements, whatever its units."""
         weight, physics = penalty * self.precision(model), self.settings.physics
