@@ -56,7 +56,8 @@ def sizes() -> Iterator[Row]:
         "paper 2": ("pde=elliptic",),
         "calibrated, collapsed": ("pde=heat", "model=calibrated", "sampler=collapsed"),
         "calibrated, laplace": ("pde=heat", "model=calibrated", "sampler=laplace"),
-        "calibrated, a thin front": (problem(problems.front()),),
+        "calibrated, exact": ("pde=heat", "model=calibrated"),
+        "calibrated, a thin front": (problem(problems.front()), "solver=network"),
     }
     for name, keys in paths.items():
         yield from ({"path": name, "n": n} | run(*keys, f"n={n}") for n in SIZES)
@@ -109,8 +110,9 @@ def results() -> Iterator[Row]:
     runs = {
         "paper 1": ("pde=heat",),
         "paper 2": ("pde=elliptic",),
-        "random features": ("pde=heat", "model=calibrated"),
-        "learned features": (problem(problems.front()),),
+        "exact": ("pde=heat", "model=calibrated"),
+        "random features": ("pde=heat", "model=calibrated", "solver=network"),
+        "learned features": (problem(problems.front()), "solver=network"),
     }
     for name, keys in runs.items():
         out = FOLDER / name
