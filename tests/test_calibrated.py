@@ -1,16 +1,21 @@
 import math
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+import support
 import torch
-from support import assert_mean, assert_moments, built_in, inference, summary, with_data
+from support import assert_mean, assert_moments, built_in, with_data
 
 from bpinn_cli.analysis.references import exact_posterior
 from bpinn_cli.numerics.cells import averaged
 from bpinn_cli.problem.reader import read_problem
 from bpinn_cli.solvers.network.conditional import Conditional
+
+inference = partial(support.inference, solver="network")
+summary = partial(support.summary, solver="network")
 
 HEAT = """
 domain: {{t: [0, {time}], x: [0, pi]}}

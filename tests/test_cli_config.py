@@ -61,6 +61,8 @@ def test_every_choice_of_a_group_is_part_of_a_working_combination():
 def test_every_experiment_gives_distinct_jobs(experiment):
     jobs = requests(f"experiment={experiment}")
     assert len(set(jobs)) == len(jobs) > 1
+    for job in jobs:
+        job.settings.with_preset(has_equations=not experiment.startswith("paper2"))
 
 
 def test_paper_1s_experiment_is_the_published_table():

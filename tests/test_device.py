@@ -26,7 +26,7 @@ SGLD = {"name": "sa_sgld", "fit_steps": 5, "burn_in": 2, "thinning": 1, "batch_s
 PATHS = {
     "linear": ("advection_diffusion", {}, {"sampler": "laplace"}),
     "nonlinear": ("heat", LOGISTIC, {"sampler": "collapsed"}),
-    "coefficient": ("darcy", {}, {}),
+    "coefficient": ("darcy", {}, {"solver": "network"}),
     "learned": ("heat", LOGISTIC, {"sampler": "laplace", "network": {"width": 4}}),
     "sparse": ("heat", LOGISTIC, PAPER),
     "sa_sgld": ("heat", {}, PAPER | {"sampler": SGLD, "network": {"depth": 2, "width": 4}}),
@@ -71,7 +71,7 @@ def test_linear_algebra_is_first_called_on_the_gpu_before_any_thread_has_work(mo
     devices = []
     monkeypatch.setattr(torch.linalg, "inv", lambda matrix: devices.append(matrix.device.type))
     with SimulatedGpu():
-        assert inference(built_in("heat"), device="cuda", n=20).sampler
+        assert inference(built_in("heat"), device="cuda", solver="network", n=20).sampler
     assert devices[:1] == ["cuda"]
 
 
