@@ -224,7 +224,9 @@ class Covariances:
 class Covariance:
     def __init__(self, maker: Covariances, form: ErrorForm) -> None:
         self.count = count = maker.rows.count
-        self.scales = np.full(count if form.wild else 1, (1 + form.size**2) ** -0.5)
+        self.scales = np.full(
+            count if form.wild else 1, 1.0 if form.pieces else (1 + form.size**2) ** -0.5
+        )
         if form.floor < 1:
             self.scales = self.scales * form.growth(maker.signal, maker.signal)
         self.scales[list(form.wild)] *= form.inflations

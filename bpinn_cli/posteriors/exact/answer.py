@@ -182,6 +182,6 @@ def shift_on_draws(targets: Targets, answer: Answer, count: int) -> float:
     changes = density.log_density(z, fine, models) - density.log_density(z, coarse, models)
     # One draw that is lost says little, and failures are counted elsewhere.
     changes = changes[np.isfinite(changes)] if np.isfinite(changes).mean() > 0.8 else changes
-    errors = np.nanmedian(np.abs(fine - coarse), 1)
+    errors = np.median(np.nan_to_num(np.abs(fine - coarse)), 1)
     of_fields = field_error(density, coarse.mean(1), coarse.std(1), errors)
     return float(np.nan_to_num(max(changes.std(), of_fields), nan=1e3))

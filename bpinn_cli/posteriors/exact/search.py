@@ -45,62 +45,58 @@ class Search:
         return float(self.until.min(initial=math.inf))
 
 
+def _spread(density: Density, count: int, random: Random) -> tuple[ndarray, ndarray]:
+    """Points z across the priors of the numbers and of each stated function's level; and those."""
+    unknowns, functions = density.unknowns, density.unknowns.priors.functions
+    levels = {
+        unknowns.coefficients[f].start: functions[f]
+        for f in functions
+        if f in density.problem.fields
+    }
+    free = np.union1d(np.intersect1d(density.active, unknowns.outer), list(levels)).astype(int)
+    z = np.zeros((count if len(free) else 1, unknowns.size))
+    z[:, free] = spread_over_prior(len(z), len(free), random).numpy()
+    # Priors that were made broad to be safe are searched near the size of the data.
+    broad = [
+        unknowns.index[name] for name, prior in unknowns.own.items() if isinstance(prior, Vague)
+    ]
+    broad += [
+        index for index, function in levels.items() if function.mean_sd and not function.positive
+    ]
+    z[:, broad] /= BROAD
+    return z, free
+
+
 def begin(density: Density, attempt: int, random: Random) -> Search | None:
     """The starts. Later attempts take more."""
     unknowns, (lead, follow) = density.unknowns, density.model.seconds()
-    free = np.intersect1d(density.active, unknowns.outer)
-    effort = SECONDS_A_STEP * 2**attempt
-    count = int(
-        np.clip(
-            effort / (lead + follow * len(density.active)),
-            FEWEST_STARTS * (1 + attempt),
-            MOST_STARTS * 2**attempt,
-        )
-    )
-    # Without its unknown functions, a point's fit says little.
-    screened = (
-        2 * count
-        if unknowns.coefficients
-        else int(np.clip(2 * effort / lead, 2 * count, MOST_SCREENED * 2**attempt))
-    )
-    z = np.zeros((screened if len(free) else 1, unknowns.size))
-    z[:, free] = spread_over_prior(len(z), len(free), random).numpy()
-    for name, prior in unknowns.own.items():
-        if isinstance(prior, Vague):
-            z[:, unknowns.index[name]] = np.arcsinh(z[:, unknowns.index[name]] / BROAD)
-    w = unknowns.centred(z)
-    first = first_window(density)
-    if unknowns.coefficients and math.isfinite(first):
-        w = w[:count]
-        predicted = density.predict(w, until=first)
-    else:
-        predicted, first = density.predict(w), math.inf
-    w = density.profile(w, predicted, first)
-    energies = density.energy(unknowns.standardised(w), predicted, first)
-    chosen = promising(
-        torch.from_numpy(z[: len(w), free]), torch.from_numpy(energies), count
-    ).numpy()
-    if not unknowns.coefficients and not _oscillates(density, predicted):
+    effort, window = SECONDS_A_STEP * 2**attempt, first_window(density)
+    affordable = effort / (lead + follow * len(density.active))
+    count = int(np.clip(affordable, FEWEST_STARTS * (1 + attempt), MOST_STARTS * 2**attempt))
+    if unknowns.coefficients.keys() - density.problem.fields:
+        # Without its missing conditions, a point's fit says too little to screen by.
+        z = _spread(density, count, random)[0]
+        predicted = density.predict(w := unknowns.centred(z), until=window)
+        energies = density.energy(z, predicted, window)
         return _started(
-            density,
-            w[chosen],
-            z[chosen],
-            predicted[:, chosen[:1]],
-            math.inf,
-            np.full(len(chosen), math.inf),
+            density, w, z, predicted[:, [energies.argmin()]], window, np.full(len(z), window)
         )
-    until = np.full(len(chosen), first_window(density))
-    if not unknowns.coefficients:
-        until[: len(chosen) // 2] = math.inf
+    z, free = _spread(
+        density, int(np.clip(2 * effort / lead, 2 * count, MOST_SCREENED * 2**attempt)), random
+    )
+    predicted = density.predict(w := unknowns.centred(z))
+    energies = density.energy(unknowns.standardised(density.profile(w, predicted)), predicted)
+    chosen = promising(torch.from_numpy(z[:, free]), torch.from_numpy(energies), count).numpy()
+    until = np.full(len(chosen), math.inf)
+    if math.isfinite(window) and _oscillates(density, predicted):
+        # With inner unknowns all the starts share one noise level, and so one window.
+        until[0 if len(unknowns.inner) else len(chosen) // 2 :] = window
         # A solve that fails late may still fit an early window.
-        late = np.flatnonzero(np.isinf(energies))[
-            : (count - len(chosen)) * math.isfinite(first_window(density))
-        ]
-        chosen, until = (
-            np.append(chosen, late),
-            np.append(until, np.full(len(late), first_window(density))),
-        )
-    return _started(density, w[chosen], z[chosen], predicted[:, chosen[:1]], first, until)
+        late = np.flatnonzero(np.isinf(energies))[: count - len(chosen)]
+        chosen, until = np.append(chosen, late), np.append(until, np.full(len(late), window))
+    return _started(
+        density, w[chosen], z[chosen], predicted[:, chosen[:1]], until.min(initial=math.inf), until
+    )
 
 
 def _started(
@@ -130,9 +126,17 @@ def first_window(density: Density) -> float:
     if density.times is None or not density.is_local:
         return math.inf
     times, unknowns = np.sort(density.times), density.unknowns
+    structure = density.equations.structures[0]
     numbers = len(np.setdiff1d(density.active, unknowns.inner))
     rows = max(
-        2 * numbers + 4 + 3 * len(unknowns.inner) * bool(unknowns.coefficients),
+        2 * numbers
+        + 4
+        + 3
+        * sum(
+            unknowns.terms[f]
+            for f, along in structure.functions.items()
+            if along == structure.space and f in unknowns.terms
+        ),
         len(times) / GROWTH**MOST_WINDOWS,
     )
     distinct = np.unique(times)
