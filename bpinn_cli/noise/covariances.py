@@ -4,7 +4,7 @@
 
 D lets the errors grow with the signal, and inflates wild rows. Z holds smooth splines, or for each
 sensor an offset or a lag, which is what a misplaced sensor shows. Apart from wild rows, the errors'
-mean variance is one.
+mean variance is one. Splines are not divided out, since they may stand for a wrong equation.
 """
 
 import math

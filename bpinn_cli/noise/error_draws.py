@@ -24,9 +24,11 @@ class ErrorDraws:
         """The sd of a new error at (points, draws) signals, over the overall one."""
         sizes = np.ones_like(signal)
         for index, form in enumerate(self.forms):
+            own = self.chosen == index
             if form.floor < 1:
-                own = self.chosen == index
                 sizes[:, own] = form.growth(signal[:, own], self.signal)
+            if form.pieces:
+                sizes[:, own] *= (1 + form.size**2) ** 0.5
         return sizes
 
     def left_out(self, rows: Rows, errors: ndarray, scale: ndarray) -> ndarray:

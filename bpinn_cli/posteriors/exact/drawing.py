@@ -95,6 +95,7 @@ class Drawer:
                 * (self._goal(state) - before.ess * (efficiency > 0.2))
                 / min(0.9, 1.2 * efficiency + 1e-3)
             )
+            needed = max(needed, len(before.log_weights) / 3 * (before.heaviest >= HEAVIEST))
             most = count * max(2, len(state.rounds) / 2)
             count = np.clip(
                 needed, count / 3, most if efficiency < 0.3 else max(most, min(4 / each, 8000))
@@ -122,7 +123,8 @@ class Drawer:
         is_sound = estimate.heaviest < HEAVIEST and estimate.missed < MISSED
         is_enough = estimate.ess >= 0.9 * self._goal(state) and (is_sound or bool(settings.draws))
         is_hopeless = (
-            len(rounds) >= REMEMBERED and estimate.ess < 10 and state.seconds > MOST_SECONDS / 5
+            len(rounds) > 1.5 * REMEMBERED
+            and estimate.ess * MOST_SECONDS < 2 * self._goal(state) * state.seconds
         )
         is_late = state.seconds > MOST_SECONDS and not (settings.sampler.max_draws and is_solved)
         if not (is_enough or is_hopeless or is_late or state.drawn >= limit):

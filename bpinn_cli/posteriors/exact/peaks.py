@@ -11,7 +11,7 @@ from bpinn_cli.posteriors.exact.density import Density
 from bpinn_cli.posteriors.exact.fitting import Fit, Tuned, fit, outer_roots
 from bpinn_cli.samplers.importance import normalised
 from bpinn_cli.samplers.mixture import Mixture
-from bpinn_cli.samplers.modes import Descent
+from bpinn_cli.samplers.modes import SETTLED, Descent
 
 NEGLIGIBLE = 14.0
 """Nats below the best mode's mass. Laplace's estimate of a mass may be out by several."""
@@ -24,10 +24,15 @@ STRAIGHT = 0.25
 
 @dataclass(frozen=True)
 class Peaks:
-    """Heaviest first. `laws.shares` are their masses."""
+    """Heaviest first. `laws.shares` are their masses.
+
+    A point that is not `settled` was still creeping along a curved ridge. It helps the proposal to
+    cover that ridge, and is no mode of its own.
+    """
 
     points: ndarray
     hits: ndarray
+    settled: ndarray
     laws: Mixture
 
     @property
@@ -37,20 +42,26 @@ class Peaks:
     @property
     def unseen(self) -> float:
         """The mass of the modes that one start alone has reached."""
-        return float(self.laws.shares[self.hits < 2].sum())
+        hits = self.hits.copy()
+        hits[0] += self.hits[1:][~self.settled[1:]].sum()
+        is_mode = self.settled | (np.arange(len(hits)) == 0)
+        return float(self.laws.shares[is_mode & (hits < 2)].sum())
+
+    @property
+    def count(self) -> int:
+        """Of the modes that matter."""
+        return max(1, int(self.settled[: len(self.weighty)].sum()))
 
 
 def climb(density: Density, points: ndarray, hits: ndarray) -> tuple[Peaks | None, Density]:
     """From points near modes to the modes, with longer series where they need them."""
-    descent = fit(density, points, 32, hits=hits, damping=0.1)
+    descent = fit(density, points, 20, hits=hits, damping=0.1)
     if not len(descent.starts):
         return None, density
     if not len(density.unknowns.inner):
         log_masses = (-descent.at.energy - log_determinant(descent.at.upper)).numpy()
         w = descent.at.w.numpy()
-        return _ranked(
-            w, descent.hits.numpy(), log_masses, w, outer_roots(density, descent.at)
-        ), density
+        return _ranked(w, descent, log_masses, w, outer_roots(density, descent.at)), density
     for _ in range(8):
         tuned = Tuned.of(density, descent.at.w[0].numpy())
         w = descent.at.w.numpy()[:MOST_TUNED]
@@ -78,17 +89,20 @@ def climb(density: Density, points: ndarray, hits: ndarray) -> tuple[Peaks | Non
     log_masses, centres, roots = (
         np.array([getattr(one, key) for one in each]) for key in ("log_mass", "centre", "root")
     )
-    return _ranked(w, descent.hits.numpy(), log_masses, centres, roots), density
+    return _ranked(w, descent, log_masses, centres, roots), density
 
 
 def _ranked(
-    w: ndarray, hits: ndarray, log_masses: ndarray, centres: ndarray, roots: ndarray
+    w: ndarray, descent: Descent[Fit], log_masses: ndarray, centres: ndarray, roots: ndarray
 ) -> Peaks:
     log_masses = np.nan_to_num(log_masses, nan=-1e300, neginf=-1e300)
     order = np.argsort(-log_masses, stable=True)[:MOST_MODES]
     order = order[log_masses[order] >= log_masses.max() - NEGLIGIBLE]
     shares = normalised(log_masses[order] - log_masses.max())
-    return Peaks(w[order], hits[order], Mixture(shares, centres[order], roots[order]))
+    hits, settled = descent.hits.numpy(), descent.at.decrement.numpy() < SETTLED
+    return Peaks(
+        w[order], hits[order], settled[order], Mixture(shares, centres[order], roots[order])
+    )
 
 
 def along_ridges(density: Density, descent: Descent[Fit], anchors: ndarray) -> Mixture | None:

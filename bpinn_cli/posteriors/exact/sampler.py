@@ -59,7 +59,7 @@ class ExactSampler:
     def conclude(self, state: Progress) -> Outcome:
         assert state.answer and state.draws and state.peaks
         details: dict[str, Any] = {
-            "modes": len(state.peaks.weighty),
+            "modes": state.peaks.count,
             "starts": state.starts,
             "proposals": state.drawn,
             "shift_on_refining": state.shift,

@@ -112,7 +112,7 @@ class Searcher:
             replace(state, peaks=peaks, search=None, resolution=self.density.resolution),
         )
         words = estimate_in_words(self.density, peaks.points[0], peaks.laws)
-        is_new = len(peaks.weighty) > (len(known.weighty) if known else 1)
+        is_new = peaks.count > (known.count if known else 1)
         is_poor = (
             state.searches < 2
             and peaks.hits[0] < state.starts / 4
@@ -123,8 +123,7 @@ class Searcher:
         if self._is_lucky(state):
             doubt = (
                 f"only one of {state.starts} starts reached a mode that holds {peaks.unseen:.0%} "
-                "of the posterior, so "
-                "others may have been missed. Narrow the priors where you can."
+                "of the posterior, so others may have been missed. Narrow the priors where you can."
             )
             state = replace(state, doubts=[*state.doubts, ("unconverged", doubt)])
         return replace(state, task="refine", stage=f"checking the solver's error. So far {words}")
