@@ -1,0 +1,1 @@
+"""The exact solver against references, against peers, and on long records."""
