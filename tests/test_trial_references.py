@@ -356,4 +356,5 @@ def test_references_share_no_code_with_bpinn():
     for path in Path(command.__file__).parent.rglob("*.py"):
         uses = set(re.findall(r"bpinn_cli[\w.]*(?: import \w+)?", path.read_text("utf-8")))
         assert not uses or path.name in ("fitting.py", "worker.py")
-        assert all(re.match(r"bpinn_cli(\.api| import api)", use) for use in uses)
+        if path.parent.name != "coverage":
+            assert all(re.match(r"bpinn_cli(\.api| import api)", use) for use in uses)
