@@ -190,7 +190,7 @@ def test_too_small_a_sigma_is_a_misfit(tmp_path):
 
 
 def test_noise_free_data_give_the_right_coefficient(tmp_path):
-    result = summary(heat(tmp_path, noise=0))
+    result = summary(heat(tmp_path, noise=0), solver="auto")
     assert result["status"] == "ok"
     assert result["parameters"]["a"]["mean"] == pytest.approx(0.5, abs=1e-4)
 
@@ -245,9 +245,11 @@ def test_conditions_that_fix_a_parameter_are_kept(tmp_path):
     assert_moments(result["parameters"]["a"], mean, precision**-0.5, slack=0.05)
 
 
-def test_an_unknown_coefficient_function_is_recovered():
-    result = summary(built_in("darcy"), n=300, seed=1)
-    assert result["status"] == "ok"
+@pytest.mark.parametrize(("solver", "status"), [("auto", "ok"), ("network", "unresolved")])
+def test_an_unknown_coefficient_function_is_recovered(solver, status):
+    """The network's 95% band is too narrow: it holds the truth on under 80% of the domain."""
+    result = summary(built_in("darcy"), n=300, seed=1, solver=solver)
+    assert result["status"] == status
     assert result["metrics"]["l2_error_k"] < 0.08
     assert result["metrics"]["coverage_k"] > 0.7
 

@@ -19,13 +19,25 @@ SAMPLERS = {
     "adaptive_sparse": ("pde=holder_1d", "n=30", "chains=1", "draws=60", "sampler.searches=2"),
     "collapsed": ("problem=decay.yaml", "sampler=collapsed", "chains=2", "draws=60"),
     "laplace": ("problem=decay.yaml", "sampler=laplace", "chains=2", "draws=60"),
+    "exact, with inferred errors": ("problem=decay.yaml", "errors=auto"),
+    "exact, with a missing initial state": ("problem=bar.yaml", "n=40", "chains=2", "draws=30"),
 }
+BAR = """\
+domain: {t: [0, 1], x: [0, pi]}
+fields: {u: [t, x]}
+parameters: {a: "lognormal(0, 0.5)"}
+equations: [u_t = a*u_xx]
+conditions: [{at: boundary, holds: u = 0}]
+observations: [{column: u, sigma: 0.05, simulate: {}}]
+truth: {a: 0.8, u: exp(-a*t)*sin(x)}
+"""
 RUN = ("run", *SAMPLERS["sa_sgld"])
 
 
 @pytest.fixture(autouse=True)
 def beside_the_problem(tmp_path, monkeypatch):
     write_decay(tmp_path)
+    (tmp_path / "bar.yaml").write_text(BAR)
     monkeypatch.chdir(tmp_path)
 
 
