@@ -129,6 +129,7 @@ def descend[Point: Quadratic](
             & ((state.damping < 20) | (state.at.decrement > 1))
         ).any():
             break
+        # Once in a valley, which may be curved, a step may go uphill for the next to repair.
         at, damping_now = minimise(
             state.at,
             step,
@@ -136,6 +137,7 @@ def descend[Point: Quadratic](
             _is_done,
             damping=state.damping,
             rates=(4.0, 8.0),
+            patience=2 if done else 1,
         )
         if (at.energy >= state.at.energy)[is_open].all() and (at.decrement[is_open] < 1).all():
             break

@@ -20,8 +20,8 @@ NEARLY_LINEAR = 0.3
 HIDDEN = 2.0
 """Nats. If the linear model is this much too low anywhere, it may be hiding a tail."""
 FEWEST_CHECKED, MOST_CHECKED = 48, 400
-GLANCE = 6
-"""So few solves are enough to show that a linear model is far off."""
+GLANCE, UNNOTICEABLE = 6, 1e-3
+"""So few solves show a linear model to be far off, or to have less than this variance."""
 FAR_OUT = 3.0
 CLOSE = 0.1
 """The sd of an emulator's errors in log density, which bounds the shift of any mean in sds."""
@@ -57,6 +57,16 @@ def from_weights(estimate: Estimate, count: int, generator: np.random.Generator)
     )
 
 
+def _far_points(targets: Targets, ridges: Mixture | None) -> ndarray:
+    """Far out along each principal axis, and wherever the search found a good fit."""
+    laws = targets.peaks.laws
+    if len(targets.unknowns.inner):
+        return laws.centres[:0]
+    axes, lengths, _ = np.linalg.svd(laws.roots[0])
+    ends = [laws.centres[0] + FAR_OUT * sign * (axes * lengths).T for sign in (1, -1)]
+    return np.vstack([*ends, ridges.centres[:8]] if ridges else ends)
+
+
 def from_linear_model(
     targets: Targets,
     estimate: Estimate,
@@ -75,61 +85,37 @@ def from_linear_model(
     chosen = resample(estimate.log_weights, count, generator)
     kept = estimate.kept(chosen)
     outer, models = kept["outer"], kept["models"]
-    # Far out along each principal axis, and wherever the search found a good fit.
-    laws = targets.peaks.laws
-    axes, lengths, _ = np.linalg.svd(laws.roots[0])
-    far = np.vstack(
-        [laws.centres[0] + FAR_OUT * sign * (axes * lengths).T for sign in (1, -1)]
-        + ([ridges.centres[:8]] if ridges else [])
-    )
-    far = far[: 0 if len(unknowns.inner) else None]
-    z, log_inner, log_marginal = targets.completed(
-        np.vstack([far, outer]), np.vstack([models[:1].repeat(len(far), 0), models]), generator
-    )
+    far = _far_points(targets, ridges)
+    models = np.vstack([models[:1].repeat(len(far), 0), models])
+    z, log_inner, log_marginal = targets.completed(np.vstack([far, outer]), models, generator)
     linear = log_inner + log_marginal
-
     moving = np.intersect1d(density.active, unknowns.outer[unknowns.outer < stated])
-    standard = (z[len(far) :, moving] - z[len(far) :, moving].mean(0)) / z[len(far) :, moving].std(
-        0
-    )
-    features = np.column_stack([np.ones(count), standard, standard**2 - 1])
-    seconds = density.model.seconds()[targets.leader is not None]
-    solved = min(
-        count, int(np.clip(0.1 / seconds, max(FEWEST_CHECKED, 6 * features.shape[1]), MOST_CHECKED))
-    )
-    if solved * seconds > 0.1:
-        glance = slice(len(far), len(far) + GLANCE)
+    is_cheap = density.model.seconds()[targets.leader is not None] * MOST_CHECKED < 0.2
+    solved, wanted = np.zeros(0), MOST_CHECKED if is_cheap else GLANCE
+    reported = np.zeros((0, len(targets.reported)))
+    while len(solved) < (stop := len(far) + min(wanted, count)):
+        more = targets.exact(z[len(solved) : stop], models[len(solved) : stop], generator)
+        solved, reported = (
+            np.append(solved, more.log_density),
+            np.vstack([reported, more.kept["reported"]]),
+        )
+        beyond, changes = np.split(solved - linear[:stop], [len(far)])
+        variance = float(np.nan_to_num(changes.var(), nan=math.inf))
+        is_relevant = solved[: len(far)] > np.median(linear) - FAR_OUT**2 - len(moving)
         if (
-            not (
-                variance := float(
-                    (
-                        targets.exact(z[glance], models[:GLANCE], generator).log_density
-                        - linear[glance]
-                    ).var()
-                )
-            )
-            < 2
+            variance > NEARLY_LINEAR * (1 + 40 / len(changes) * (len(changes) < FEWEST_CHECKED))
+            or (beyond[is_relevant] > changes.mean() + HIDDEN).any()
         ):
-            return None, float(np.nan_to_num(variance, nan=math.inf))
-    exact = targets.exact(
-        z[: len(far) + solved],
-        np.vstack([models[:1].repeat(len(far), 0), models[:solved]]),
-        generator,
-    )
-    beyond, changes = np.split(exact.log_density - linear[: len(far) + solved], [len(far)])
-    z, linear, reported = z[len(far) :], linear[len(far) :], exact.kept["reported"][len(far) :]
-    variance = float(np.nan_to_num(changes.var(), nan=math.inf))
-    is_relevant = exact.log_density[: len(far)] > np.median(linear) - FAR_OUT**2 - len(moving)
-    if variance > NEARLY_LINEAR or (beyond[is_relevant] > changes.mean() + HIDDEN).any():
-        return None, max(variance, NEARLY_LINEAR)
-    if (wanted := min(count, math.ceil(variance * 800))) > solved:
-        more = targets.exact(z[solved:wanted], models[solved:wanted], generator)
-        changes = np.append(changes, more.log_density - linear[solved:wanted])
-        if not (variance := float(changes.var())) <= NEARLY_LINEAR:
-            return None, float(np.nan_to_num(variance, nan=math.inf))
+            return None, max(variance, NEARLY_LINEAR)
+        # A glance is enough where the model is linear far beyond what could matter.
+        if variance > UNNOTICEABLE or len(unknowns.inner):
+            wanted = max(
+                FEWEST_CHECKED, 12 * len(moving), math.ceil(800 * min(variance, NEARLY_LINEAR))
+            )
+    z, models, reported = z[len(far) :], models[len(far) :], reported[len(far) :]
 
     predicted = linearised.predict(unknowns.centred(z), targets.reported).T
-    errors = np.sqrt(np.square(predicted[:solved] - reported).mean(0))
+    errors = np.sqrt(np.square(predicted[: len(reported)] - reported).mean(0))
     values, sd, error = np.zeros((3, density.model.size))
     values[targets.reported], sd[targets.reported], error[targets.reported] = (
         predicted.mean(0),
@@ -138,6 +124,9 @@ def from_linear_model(
     )
     if field_error(density, values, sd, error) > TOLERATED_SHIFT / 1.5:
         return None, variance
+    standard = (z[:, moving] - z[:, moving].mean(0)) / z[:, moving].std(0)
+    features = np.column_stack([np.ones(count), standard, standard**2 - 1])
+    features = features[:, : 1 if len(changes) < 3 * features.shape[1] else None]
     slopes = np.linalg.lstsq(features[: len(changes)], changes)[0]
     tilted = resample(features @ slopes, count, generator)
     ess = 1 / (1 / _effective(chosen[tilted]) + variance / max(len(changes) - features.shape[1], 1))

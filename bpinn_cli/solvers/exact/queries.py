@@ -46,7 +46,9 @@ class Query:
         batch, count = solution.batch, max(map(len, rows.values()))
         result = np.empty((count, batch.columns, batch.groups))
         terms = max((series.size for series in self.setting.series.values()), default=0)
-        for part in batches(count, batch.groups * (batch.columns + WIDEST_ROW) + terms, BUDGET):
+        for part in batches(
+            count, batch.groups * (batch.columns + WIDEST_ROW) + terms, BUDGET // 4
+        ):
             some = {name: own[part] if len(own) > 1 else own for name, own in rows.items()}
             result[part, None] = self._values(solution, some)
         return result
