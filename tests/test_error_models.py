@@ -98,6 +98,13 @@ def test_wild_rows_are_listed_by_line_and_do_not_widen_the_interval(tmp_path):
     assert abs(k["mean"] - 1) < 3 * k["sd"] < 3 * 1.3 * exact_sd(0.04 * np.eye(200))
 
 
+def test_a_cautious_sigma_is_not_taken_for_correlation(tmp_path):
+    text = DECAY.replace("column: u", "column: u, sigma: 1")
+    result = summary(with_data(tmp_path, text, t=TIMES, u=TRUE + 0.2 * NOISE))
+    assert result["status"] == "ok"
+    assert result["parameters"]["k"]["sd"] == pytest.approx(exact_sd(np.eye(200)), rel=0.1)
+
+
 def test_a_missing_term_is_not_absorbed(tmp_path):
     y = TRUE + 3 * (1 - np.exp(-TIMES)) + 0.2 * NOISE
     result = summary(with_data(tmp_path, DECAY, t=TIMES, u=y))

@@ -14,19 +14,23 @@ from bpinn_cli.api import Result
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.fixture(params=["paper", "calibrated", "sparse", "random", "learned", "paper2"])
+@pytest.fixture(params=sorted(path.parent.name for path in STORED.glob("*/predicted.csv")))
 def folder(request, tmp_path):
     """Each lacks only its report, and has predicted.csv from the version that wrote it."""
-    return shutil.copytree(STORED / f"format_1_{request.param}", tmp_path / "run")
+    return shutil.copytree(STORED / request.param, tmp_path / "run")
 
 
-def test_format_1_predicts_what_it_did(folder):
+def test_a_stored_run_predicts_what_it_did(folder):
     call = bpinn("predict", folder, folder / "predicted.csv")
     now, then = pd.read_csv(io.StringIO(call.out)), pd.read_csv(folder / "predicted.csv")
-    pd.testing.assert_frame_equal(now, then, rtol=1e-6)
+    # The exact solver solves again, so its answer may move by a small part of an sd.
+    is_solved = Result.load(folder).summary.get("solver") == "exact"
+    pd.testing.assert_frame_equal(
+        now, then, rtol=1e-6, atol=0.02 * then["u_sd"].median() * is_solved + 1e-8
+    )
 
 
-def test_format_1_gives_its_draws_and_a_report(folder):
+def test_a_stored_run_gives_its_draws_and_a_report(folder):
     result = Result.load(folder)
     posterior = result.inference_data["posterior"]
     assert posterior["u_probe"].sizes["probe"] == 16

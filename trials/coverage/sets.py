@@ -62,7 +62,8 @@ def simulate(cell: Cell, seed: int, number: int) -> DataSet:
     equation = EQUATIONS[number % len(EQUATIONS)] if cell.kind in KINDS else DECAY
     sensors = 5 if cell.kind == "offsets" else 3 if equation.space else 1
     times = np.linspace(0, equation.duration, round(cell.rows / sensors) + 1)[1:]
-    t, x = np.meshgrid(times, np.linspace(*equation.space or (0, 0), sensors + 2)[1:-1])
+    low, high = equation.space or (0.0, 0.0)
+    t, x = np.meshgrid(times, np.linspace(low, high, sensors + 2)[1:-1])
     truth = np.array(list(MEDIANS.values())) * generator.lognormal(0, TRUTH_SD, len(MEDIANS))
     signal = MISSING_TERMS.get(cell.kind, equation.solution)(t, x, *truth)
     if cell.kind in KINDS:

@@ -6,16 +6,18 @@ from functools import cached_property
 import numpy as np
 import torch
 from numpy import ndarray
+from scipy import stats
 
 from bpinn_cli.noise.covariances import Covariances, Rows
 from bpinn_cli.noise.error_draws import ErrorDraws
 from bpinn_cli.noise.evidence import Linear
 from bpinn_cli.noise.findings import Findings
 from bpinn_cli.noise.likelihoods import Gaussian, Independent
-from bpinn_cli.noise.patterns import too_large
+from bpinn_cli.noise.patterns import has_pattern, too_large
 from bpinn_cli.noise.selection import PLAIN, Selection, select
 from bpinn_cli.numerics.qr import qr_factor
 from bpinn_cli.posteriors.exact.density import Alternatives, Density, factor_of
+from bpinn_cli.problem.priors import Prior
 from bpinn_cli.problem.schema import Problem
 
 FEWEST_ROWS = 6
@@ -26,6 +28,22 @@ ROUGH_FIT = 1.1
 """The error models lie on a grid, so the best may leave errors this much too large."""
 UNFELT = 0.02
 """A direction in which a column says less than this, beside everything else, is left out."""
+
+
+def _is_overstated(rows: Rows, errors: ndarray, level: float | Prior) -> bool:
+    """Whether the errors are far smaller than the least level that is allowed.
+
+    A correlated model would then win just by having a small independent part. That is so with
+    data that have no noise, and with a cautious sigma.
+    """
+    least = level.bounds[0] if isinstance(level, Prior) else level
+    ratio = float(np.square(errors).mean()) / least**2 if least else np.inf
+    is_small = stats.chi2.cdf(ratio * len(errors), len(errors)) < 0.01
+    return (
+        ratio < 0.01
+        or (is_small and not has_pattern(rows.unit, errors))
+        or (isinstance(level, Prior) and ratio < 0.25)
+    )
 
 
 class Errors:
@@ -85,6 +103,8 @@ class Errors:
             column, observation = density.columns[index], self.problem.observations[index]
             own = column.likelihood
             assert isinstance(own, Gaussian)
+            if _is_overstated(self.rows[name], own.errors(predicted)[:, 0], column.level):
+                continue
             others = qr_factor(torch.cat([prior, *factors[:index], *factors[index + 1 :]]).T)[:-1]
             root = torch.linalg.solve_triangular(others[:, :-1], prior[:, :-1], upper=True).numpy()
             # Only the directions that this column feels, which keeps many unknowns cheap.

@@ -13,7 +13,7 @@ from bpinn_cli.posteriors.exact.density import Density
 from bpinn_cli.posteriors.exact.drawing import Drawer
 from bpinn_cli.posteriors.exact.errors import Errors
 from bpinn_cli.posteriors.exact.outcome import conclude, estimate_in_words
-from bpinn_cli.posteriors.exact.peaks import climb
+from bpinn_cli.posteriors.exact.peaks import Peaks, climb
 from bpinn_cli.posteriors.exact.progress import MOST_SECONDS, Progress
 from bpinn_cli.posteriors.exact.searching import Searcher
 from bpinn_cli.posteriors.exact.targets import Targets
@@ -111,7 +111,7 @@ class ExactSampler:
         words = estimate_in_words(density, peaks.points[0], peaks.laws)
         if state.shift > accuracy.ENOUGH and state.refinements < REFINEMENTS:
             finer = accuracy.refined(density, peaks.weighty[:4], *shifts)
-            if density.at(finer).model.seconds()[0] < MOST_SECONDS / 30:
+            if self._can_solve(density.at(finer), peaks):
                 return replace(
                     state,
                     resolution=finer,
@@ -121,6 +121,15 @@ class ExactSampler:
         if self.errors.inferred and state.error_rounds < ERROR_ROUNDS:
             return replace(state, task="errors", stage=f"inferring the errors. So far {words}")
         return self._drawer(state).first(replace(state, stage=f"sampling. So far {words}"))
+
+    def _can_solve(self, density: Density, peaks: Peaks) -> bool:
+        """Otherwise the run keeps the resolution that it has, and ends as unresolved."""
+        if density.model.seconds()[0] > MOST_SECONDS / 30:
+            return False
+        # The next step starts from this linearisation, so it costs nothing.
+        predicted = density.linearise(peaks.points[:1])[0]
+        self.density = density
+        return bool(np.isfinite(predicted[: density.outputs.measured]).all())
 
     def _select_errors(self, state: Progress, random: Random) -> Progress:
         """A likelier error model moves the mode, which then calls for another look."""

@@ -84,14 +84,24 @@ class Implicit:
         return levels
 
     def _weights(
-        self, levels: list[ndarray], front: Front, tolerance: float
+        self, levels: list[ndarray], front: Front, h: ndarray, tolerance: float
     ) -> tuple[ndarray, ndarray]:
         """One over the error allowed in each watched level of each field, and their sizes."""
         allowance = self.allowance
         sizes = np.array(
             [allowance.largest(np.abs(levels[i][:, :, 0]).max(1)) for i in allowance.watched]
         )
-        return allowance.weights(sizes, front, tolerance), sizes
+        weights = allowance.weights(sizes, front, tolerance)
+        # On a mesh, rounding rings at frequencies that no step could follow. It is tiny in the
+        # field
+        # and not in its rates, so those are held only to what they do to the field within a step.
+        for index in reversed(range(len(weights) - 1)) if self.layout.mesh else ():
+            weights[index] = np.where(
+                allowance.mask[index + 1] > 0,
+                np.minimum(weights[index], h * weights[index + 1]),
+                weights[index],
+            )
+        return weights, sizes
 
     def _weight_of_top(self, weights: ndarray, h: ndarray) -> ndarray:
         """(n, G): what a change in level 0 does to the others."""
@@ -152,7 +162,7 @@ class Implicit:
             top -= change
             levels = self._levels(top, state, h)
             if iteration < 2:
-                weights, sizes = self._weights(levels, front, tolerance)
+                weights, sizes = self._weights(levels, front, h, tolerance)
                 weight = self._weight_of_top(weights, h)
             if system.is_linear:
                 return levels, solve, np.ones(len(h), bool), weights, sizes
