@@ -14,6 +14,8 @@ from bpinn_cli.solvers.exact.solver import Resolution
 
 AIM, ENOUGH = 0.04, 0.1
 """In posterior sds: what a refinement aims at, and what needs none."""
+FAILED = 1e3
+"""The shift where the finer solve fails."""
 TIGHTEST = 1e-10
 PINNED = 0.2
 """Where conditions pin a field down, its error is held against this much of its usual sd,"""
@@ -70,7 +72,7 @@ def shifts(density: Density, w: ndarray, others: Iterable[Density]) -> list[floa
                 field_error(density, predicted, sd, change) / 2,
             ]
         )
-        found.append(float(np.nan_to_num(worst, nan=1e3, posinf=1e3)))
+        found.append(float(np.nan_to_num(worst, nan=FAILED, posinf=FAILED)))
     return found
 
 
@@ -83,7 +85,11 @@ def shifts_on_refining(density: Density, w: ndarray) -> tuple[float, float]:
         if any(getattr(structure, axis) for structure in structures)
     }
     found = dict(zip(refinements, shifts(density, w, refinements.values()), strict=True))
-    return found.get(finer_in_time, 0.0), found.get(finer_in_space, 0.0)
+    in_time, in_space = found.get(finer_in_time, 0.0), found.get(finer_in_space, 0.0)
+    if in_time >= FAILED and finer_in_space in found:
+        # Short steps can follow the ringing of too coarse a mesh until they fail.
+        return 0.0, max(in_space, 1.0)
+    return in_time, in_space
 
 
 def refined(density: Density, w: ndarray, in_time: float, in_space: float) -> Resolution:

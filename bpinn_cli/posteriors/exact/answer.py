@@ -7,7 +7,13 @@ import numpy as np
 from numpy import ndarray
 
 from bpinn_cli.posteriors.exact.accuracy import field_error
-from bpinn_cli.posteriors.exact.emulator import FIRST_DEGREE, REACH, Emulator, solves_for
+from bpinn_cli.posteriors.exact.emulator import (
+    FIRST_DEGREE,
+    REACH,
+    Emulator,
+    can_emulate,
+    solves_for,
+)
 from bpinn_cli.posteriors.exact.targets import Targets
 from bpinn_cli.samplers.importance import Estimate, resample
 from bpinn_cli.samplers.mixture import Mixture, log_sum_exp
@@ -22,6 +28,8 @@ HIDDEN = 2.0
 FEWEST_CHECKED, MOST_CHECKED = 48, 400
 GLANCE, UNNOTICEABLE = 6, 1e-3
 """So few solves show a linear model to be far off, or to have less than this variance."""
+NOTICEABLE = 0.02
+"""Above this variance an emulator, where there can be one, takes fewer solves."""
 FAR_OUT = 3.0
 CLOSE = 0.1
 """The sd of an emulator's errors in log density, which bounds the shift of any mean in sds."""
@@ -107,6 +115,8 @@ def from_linear_model(
             or (beyond[is_relevant] > changes.mean() + HIDDEN).any()
         ):
             return None, max(variance, NEARLY_LINEAR)
+        if variance > NOTICEABLE and can_emulate(density):
+            return None, variance
         # A glance is enough where the model is linear far beyond what could matter.
         if variance > UNNOTICEABLE or len(unknowns.inner):
             wanted = max(

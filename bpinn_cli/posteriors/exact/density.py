@@ -81,6 +81,9 @@ class Density:
             if self.times is not None
             else 3000
         )
+        if reported and any(resolution.edges):
+            # The search is over, and a solve on a mesh that stalls is costly.
+            most_steps = 200
         self.model = Model(equations, resolution, self.outputs.all, most_steps)
         self.unknowns = self.model.unknowns
         self.is_local = not any(output.expression.has(at, integral) for output in self.outputs.all)

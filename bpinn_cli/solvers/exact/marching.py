@@ -6,7 +6,7 @@ from numpy import ndarray
 from bpinn_cli.solvers.exact.givens import Batch
 from bpinn_cli.solvers.exact.jumps import Events, Start
 from bpinn_cli.solvers.exact.solution import Steps
-from bpinn_cli.solvers.exact.stepping import Allowance, Front, Method, Pace
+from bpinn_cli.solvers.exact.stepping import Allowance, Front, Pace, Stepper
 from bpinn_cli.solvers.exact.system import Layout
 from bpinn_cli.solvers.exact.typical import Typical
 
@@ -76,7 +76,7 @@ class Marcher:
             front.state[..., own] = levels
 
     def __call__(
-        self, method: Method, batch: Batch, knots: ndarray, breaks: ndarray, pace: Pace
+        self, method: Stepper, batch: Batch, knots: ndarray, breaks: ndarray, pace: Pace
     ) -> tuple[Steps, ndarray]:
         """The steps, and the groups that the method gave up as unsuited to it."""
         front, records, unsuited = self._begin(batch, knots, breaks, pace), [], []

@@ -300,7 +300,7 @@ class Model:
 
 def finer_in_time(resolution: Resolution) -> Resolution:
     """Steps of about half the length."""
-    tolerance = max(resolution.time_tolerance / 30, 1e-12)
+    tolerance = max(resolution.time_tolerance / (10 if any(resolution.edges) else 30), 1e-12)
     return replace(resolution, time_tolerance=tolerance, steps=2 * resolution.steps - 1)
 
 

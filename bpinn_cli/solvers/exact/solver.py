@@ -23,7 +23,7 @@ from bpinn_cli.solvers.exact.radau import radau
 from bpinn_cli.solvers.exact.solution import Solution, Steps
 from bpinn_cli.solvers.exact.splines import Mesh, from_mesh
 from bpinn_cli.solvers.exact.steady import solve_steady
-from bpinn_cli.solvers.exact.stepping import Method, Pace
+from bpinn_cli.solvers.exact.stepping import Pace, Stepper
 from bpinn_cli.solvers.exact.structure import Unsuitable
 from bpinn_cli.solvers.exact.switches import Switches, centres, corners, kinks
 from bpinn_cli.solvers.exact.system import Layout, System
@@ -136,7 +136,7 @@ class Solver:
         marcher, explicit = self.marcher, None if resolution.is_stiff else self.explicit
         span = marcher.allowance.span
 
-        def march(method: Method, batch: Batch, until: ndarray | float) -> tuple[Steps, ndarray]:
+        def march(method: Stepper, batch: Batch, until: ndarray | float) -> tuple[Steps, ndarray]:
             assert self.knots
             # A tighter tolerance must change the steps even where its estimate sees no error.
             care = (resolution.time_tolerance / FIRST_TOLERANCE) ** 0.1

@@ -66,7 +66,7 @@ class Trial:
     is_unsuited: ndarray | np.bool = np.False_
 
 
-class Method(Protocol):
+class Stepper(Protocol):
     """`shares` are where in a step it evaluates the equations. Its error grows as h^`order`."""
 
     shares: ndarray

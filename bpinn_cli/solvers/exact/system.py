@@ -7,6 +7,7 @@ n coefficients at S stages.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -20,8 +21,6 @@ from bpinn_cli.problem.language.formula import ArrayFormula
 from bpinn_cli.solvers.exact.givens import Batch, Givens, Setting, Values
 from bpinn_cli.solvers.exact.splines import INSIDE, POINTS, Mesh, Spline, from_mesh
 
-LENGTH = "segment length"
-
 
 @dataclass(frozen=True)
 class Reading:
@@ -31,6 +30,18 @@ class Reading:
     level: int
     space_order: int
     source: int | sparse.csr_array
+
+    @cached_property
+    def dense(self) -> tuple[slice, ndarray] | None:
+        """At a single place, the few coefficients that count, which is quicker than the matrix."""
+        if isinstance(self.source, int) or self.source.shape[0] > 1:
+            return None
+        return slice(self.source.indices[0], self.source.indices[-1] + 1), self.source.data[None]
+
+
+def stretch(reading: Reading) -> str:
+    """The name of what turns its derivative along the mesh's axis into one along the coordinate."""
+    return f"stretch {reading.space_order}"
 
 
 class Layout:
@@ -73,6 +84,7 @@ class Block:
         setting, self.space = layout.setting, layout.structure.space
         expressions = [setting.linked(expression) for expression in expressions]
         jets, self.places = setting.state_jets(*expressions), places
+        self._placed: tuple[ndarray, Values] | None = None
         self.readings = [layout.reading(jet, places) for jet in jets]
         self.rows = [
             slice(first + i * len(places), first + (i + 1) * len(places))
@@ -93,8 +105,13 @@ class Block:
     def given(self, batch: Batch, times: Values, breaks: ndarray) -> Values:
         if not self.space:
             return self.givens(batch, times)
-        x, lengths = from_mesh(self.places, breaks)
-        return self.givens(batch, times | {self.space: x, LENGTH: lengths})
+        if self._placed is None or not np.array_equal(self._placed[0], breaks):
+            x, lengths = from_mesh(self.places, breaks)
+            stretches = {stretch(r): lengths**-r.space_order for r in self.readings}
+            # One number multiplies faster than a column of equal ones.
+            even = {k: v.flat[0] for k, v in stretches.items() if (v == v.flat[0]).all()}
+            self._placed = (breaks, {self.space: x} | stretches | even)
+        return self.givens(batch, times | self._placed[1])
 
     def read(self, levels: Sequence[ndarray], given: Values) -> Values:
         values = dict(given)
@@ -103,9 +120,15 @@ class Block:
             if isinstance(source, int):
                 values[reading.symbol] = level[source : source + 1]
                 continue
-            value = (source @ level.reshape(len(level), -1)).reshape(-1, *level.shape[1:])
+            if reading.dense is None:
+                value = source @ level.reshape(len(level), -1)
+            else:
+                value = reading.dense[1] @ level[reading.dense[0]].reshape(
+                    reading.dense[1].shape[1], -1
+                )
+            value = value.reshape(-1, *level.shape[1:])
             if reading.space_order:
-                value *= given[LENGTH] ** -reading.space_order
+                value *= given[stretch(reading)]
             values[reading.symbol] = value
         return values
 
@@ -224,7 +247,7 @@ class System:
         for block, own in zip(self.blocks, values, strict=True):
             for (_, reading), slope in zip(block.pairs, block.slopes(own), strict=True):
                 if reading.space_order:
-                    slope = slope * own[LENGTH] ** -reading.space_order
+                    slope = slope * own[stretch(reading)]
                 slopes[first : (first := first + len(block.places))] = slope
         depth = self.layout.depth + 1
         parts = (self.assemble @ slopes.reshape(first, -1)).reshape(-1, depth, stages, groups)
