@@ -25,6 +25,9 @@ SMOOTHNESS = 2.5
 BROAD = 10.0
 """A level that nothing states may be this many times the field's variation away from the data."""
 FEW_EXPERIMENTS = 8
+CONDITION_FEATURES, FIELD_FEATURES = 5, 10
+"""A coefficient is seen only through the equation, which smooths it. So the data say less of its
+roughness than of a condition's, and its prior must allow for more."""
 
 
 def _lognormal(median: float, sd: float) -> Prior:
@@ -120,7 +123,7 @@ class Priors:
                     stated = problem.functions.get(name, FunctionPrior(None, None, None))
                     is_positive = name in problem.positive
                     self.functions[name] = _function(
-                        problem, structure, along, level, size, is_positive, stated
+                        problem, structure, along, level, size, is_positive, stated, FIELD_FEATURES
                     )
 
     def _add_missing(
@@ -137,7 +140,7 @@ class Priors:
         if missing.along:
             free = FunctionPrior(None, None, None)
             self.functions[name] = _function(
-                part, structure, missing.along, level, size, False, free
+                part, structure, missing.along, level, size, False, free, CONDITION_FEATURES
             )
         elif jet.field in part.positive and not jet.along:
             self.numbers[name] = _lognormal(level, 3)
@@ -153,7 +156,9 @@ def _function(
     size: float,
     positive: bool,
     stated: FunctionPrior,
+    features: int,
 ) -> Function:
+    """By default, the length scale is expected to fit into the domain `features` times."""
     axis = problem.domain.coordinates.index(along)
     lower, upper = problem.domain.lower[axis], problem.domain.upper[axis]
     is_free = stated.mean is None
@@ -165,7 +170,7 @@ def _function(
         level if stated.mean is None else stated.mean,
         is_free * (3.0 if positive else BROAD * size),
         stated.sd or (_lognormal(0.5, 0.7) if positive else _lognormal(size, 1.2)),
-        stated.length or _lognormal((upper - lower) / 5, 1),
+        stated.length or _lognormal((upper - lower) / features, 1),
         size,
     )
 
