@@ -28,6 +28,6 @@ lint: install
 	$(BIN)/mypy
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 -include make/*.mk

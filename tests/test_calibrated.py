@@ -64,11 +64,13 @@ def test_the_posterior_is_the_closed_forms(name, noise, n):
     assert assert_exact(built_in(name), noise=noise, n=n)["reference"] == "exact"
 
 
+@pytest.mark.slow
 def test_a_wide_nonlinear_posterior_is_the_closed_forms():
     assert assert_exact(built_in("heat", **LOGISTIC), sigma=0.1, n=12)["sampler"] == "collapsed"
 
 
 @pytest.mark.parametrize("network", [{"name": "tanh", "depth": 2, "width": 40}, {"width": 4}])
+@pytest.mark.slow
 def test_any_network_is_refined_until_it_gives_that_posterior(network):
     decay = {
         "equations": ["u_t = -rate*u"],
@@ -118,6 +120,7 @@ def test_failed_solves_are_recorded_and_are_a_doubt(monkeypatch):
     assert any("could not be solved" in reason for _, reason in outcome.doubts)
 
 
+@pytest.mark.slow
 def test_a_long_run_keeps_a_bounded_number_of_networks():
     states = []
     inference(built_in("heat", **LOGISTIC), sigma=0.1, n=30, chains=2, draws=2100).run(
@@ -267,11 +270,13 @@ def test_a_parameter_in_an_observed_expression_is_recovered():
         ("width*u_xx = 2*(u - 1)*u_x", "1 - tanh(x/width)", 1000),
     ],
 )
+@pytest.mark.slow
 def test_learned_features_resolve_a_thin_layer(monkeypatch, equation, solution, n):
     monkeypatch.setattr("bpinn_cli.solvers.network.refinement.MOST_FEATURES", 0)
     assert_layer(equation, solution, n)
 
 
+@pytest.mark.slow
 def test_cells_that_fail_their_check_give_way_to_an_exact_projection(monkeypatch):
     def biased(points, fitted, errors, count):
         return averaged(points, fitted, errors + 0.01, count)

@@ -21,19 +21,20 @@ LOGISTIC = {
     "conditions": [{"at": "t = 0", "holds": "u = 0.1"}],
     "truth": {"rate": 1.1, "u": "1/(1 + 9*exp(-rate*t))"},
 }
-PAPER = {"model": "paper", "sampler": {"searches": 1, "burn_in": 4}}
+PAPER = {"model": "paper"}
+ONE_SEARCH = PAPER | {"sampler": {"searches": 1}}
 SGLD = {"name": "sa_sgld", "fit_steps": 5, "burn_in": 2, "thinning": 1, "batch_size": 20}
 PATHS = {
     "linear": ("advection_diffusion", {}, {"sampler": "laplace"}),
     "nonlinear": ("heat", LOGISTIC, {"sampler": "collapsed"}),
     "coefficient": ("darcy", {}, {"solver": "network"}),
     "learned": ("heat", LOGISTIC, {"sampler": "laplace", "network": {"width": 4}}),
-    "sparse": ("heat", LOGISTIC, PAPER),
+    "sparse": ("heat", LOGISTIC, ONE_SEARCH),
     "sa_sgld": ("heat", {}, PAPER | {"sampler": SGLD, "network": {"depth": 2, "width": 4}}),
     "swaps": ("heat", {}, PAPER | {"prior": "gaussian", "network": {"depth": 1, "width": 8}}),
     "leaps": ("heat", {}, PAPER | {"prior": "gaussian", "network": {"depth": 2, "width": 4}}),
-    "paper 2": ("holder_1d", {}, PAPER | {"sigma": 3, "sampler": {"searches": 1}}),
-    "paper 2, deep": ("elliptic", {}, PAPER | {"network": {"depth": 2}}),
+    "paper 2": ("holder_1d", {}, ONE_SEARCH | {"sigma": 3}),
+    "paper 2, deep": ("elliptic", {}, PAPER | {"network": {"depth": 2}, "sampler": {"burn_in": 4}}),
 }
 
 

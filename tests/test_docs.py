@@ -29,6 +29,8 @@ SHORT = (
     *("chains=1", "draws=12", "sampler.searches=1", "sampler.fit_steps=2", "sampler.burn_in=0"),
     *("sampler.thinning=1", "physics.points=200"),
 )
+SHORT_BY_FOLDER = {}
+"""A command that goes on in a folder must have the settings that began it."""
 STARTER = "starter/problem.yaml"
 PLACEHOLDERS = {"FILE": STARTER, "problem=FILE": f"problem={STARTER}", "POINTS.csv": "data.csv"}
 PLATE = """
@@ -68,6 +70,8 @@ def run_bpinn(words):
     words = [names.get(word, word) for word in words[: [*words, ">"].index(">")]]
     is_whole = "out=bar/run" in words
     short = [*SHORT] if words[0] == "run" and not is_whole and "-p" not in words else []
+    if folder := next((word for word in words if word.startswith("out=")), None):
+        short = SHORT_BY_FOLDER.setdefault((Path.cwd(), folder), short)
     call = bpinn(*words, *short)
     # Each method refuses the keys that it has no use for.
     while unused := [key for key in short if f"{key.split('=')[0]} would be ignored" in call.err]:

@@ -83,6 +83,7 @@ def kill(words: tuple[str, ...], name: str, times: int) -> None:
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.slow
 def test_a_sampler_killed_again_and_again_gives_the_same_draws(sampler):
     words = ("run", *SAMPLERS[sampler])
     assert bpinn(*words, "out=whole").status in (0, 3)
