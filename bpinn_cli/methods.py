@@ -1,6 +1,5 @@
 """Which posterior and sampler a run's settings mean."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -82,10 +81,10 @@ def yardsticks(problem: Problem, truth: Truth, settings: Settings) -> Yardsticks
 def _network(problem: Problem, settings: Settings) -> Sampler[Any]:
     """The calibrated network, verified by the exact solver wherever that applies."""
     calibration = Calibration(GaussianPosterior(problem, settings.device), settings)
-    network = GaussianSampler(calibration, partial(refine, calibration))
+    network = GaussianSampler(calibration, refine)
     try:
         equations = Equations(problem)
-        exact = ExactSampler(equations, Settings(solver="exact", errors="independent"))
+        exact = ExactSampler(equations, Settings(solver="exact", errors=settings.errors))
     except Unsuitable:
         return network
     physics = settings.physics
@@ -107,7 +106,7 @@ def _paper_1(problem: Problem, settings: Settings) -> Sampler[Any]:
     if settings.prior.name == "gaussian":
         calibration = Calibration(GaussianPosterior(problem, settings.device), settings)
         return GaussianSampler(
-            calibration, lambda _, random: refine_published(calibration, posterior, network, random)
+            calibration, lambda own, _, random: refine_published(own, posterior, network, random)
         )
     if settings.sampler.name == "sa_sgld":
         return SgldSampler(posterior, prior, Budget.of(settings, 200), settings.sampler)

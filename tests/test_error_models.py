@@ -80,18 +80,20 @@ def exact_sd(covariance):
         (np.diag(0.05 * TRUE) ** 2, "grow with the signal"),
     ],
 )
-def test_intervals_are_those_of_the_true_covariance(tmp_path, covariance, words):
+@pytest.mark.parametrize("solver", ["exact", "network"])
+def test_intervals_are_those_of_the_true_covariance(tmp_path, covariance, words, solver):
     y = TRUE + np.linalg.cholesky(covariance) @ NOISE
-    result = summary(with_data(tmp_path, DECAY, t=TIMES, u=y))
+    result = summary(with_data(tmp_path, DECAY, t=TIMES, u=y), solver=solver)
     assert result["status"] == "ok"
     assert words in result["errors"]["u"]["sentence"]
     assert 0.8 < result["parameters"]["k"]["sd"] / exact_sd(covariance) < 1.5
 
 
-def test_wild_rows_are_listed_by_line_and_do_not_widen_the_interval(tmp_path):
+@pytest.mark.parametrize("solver", ["exact", "network"])
+def test_wild_rows_are_listed_by_line_and_do_not_widen_the_interval(tmp_path, solver):
     y = TRUE + 0.2 * NOISE
     y[[3, 50, 120]] += [8, -5, 300]
-    result = summary(with_data(tmp_path, DECAY, t=TIMES, u=y))
+    result = summary(with_data(tmp_path, DECAY, t=TIMES, u=y), solver=solver)
     k = result["parameters"]["k"]
     assert result["status"] == "ok"
     assert {5, 52, 122} <= set(result["errors"]["u"]["wild_rows"])

@@ -96,6 +96,10 @@ class Rows:
         labels = self._labels(places)
         return labels if labels.max() < min(MOST_SENSORS, self.count / REPEATS) else None
 
+    @property
+    def is_lone(self) -> bool:
+        return self.sensors is None or not self.sensors.any()
+
     @cached_property
     def metrics(self) -> list[tuple[float, ...]]:
         """Correlation along all the axes, and along each alone, shared or not across the others."""

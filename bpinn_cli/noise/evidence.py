@@ -9,7 +9,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy import ndarray
+from torch import Tensor
 
 from bpinn_cli.noise.level import log_levels
 from bpinn_cli.noise.likelihoods import ErrorModel
@@ -17,18 +19,46 @@ from bpinn_cli.numerics.memory import BUDGET, batches
 from bpinn_cli.problem.priors import Prior
 
 GRID = np.linspace(-1, 1, 65)
+UNFELT = 0.02
+"""A direction in which a column says less than this, beside everything else, is left out."""
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`level` is the noise level's mean, `z` its standard normal, and the last two of `watched`."""
+    """`z` is the noise level's standard normal. `means` and `variances` are of `watched`."""
 
     log_evidence: float
-    level: float
     z: float
+    z_sd: float
     x: ndarray
     means: ndarray
     variances: ndarray
+    covariance: ndarray | None
+
+
+@dataclass(frozen=True)
+class Felt:
+    """The (unknowns, x) `directions` that a column feels, which keeps many unknowns cheap."""
+
+    directions: ndarray
+    centre: ndarray
+    watched: ndarray
+    other_variances: ndarray
+
+    @classmethod
+    def of(cls, own: Tensor, others: Tensor, watched: ndarray) -> Felt:
+        """From QR factors of [Jacobian, residual]: the column's, and that of all else."""
+        size = others.shape[1] - 1
+        identity = torch.eye(size, dtype=others.dtype)
+        root = torch.linalg.solve_triangular(others[:size, :size], identity, upper=True).numpy()
+        _, strengths, turn = np.linalg.svd(own[:, :size].numpy() @ root, full_matrices=False)
+        directions = root @ (turn := turn[strengths > UNFELT].T)
+        unfelt = root[watched] - directions[watched] @ turn.T
+        centre = -others[:size, size].numpy() @ turn
+        return cls(directions, centre, directions[watched], np.square(unfelt).sum(1))
+
+    def linear(self, residual: ndarray, slopes: ndarray, level: float | Prior) -> Linear:
+        return Linear(residual, slopes, self.centre, self.watched, self.other_variances, level)
 
 
 @dataclass(frozen=True)
@@ -45,7 +75,7 @@ class Linear:
     other_variances: ndarray
     level: float | Prior
 
-    def verdict(self, model: ErrorModel) -> Verdict:
+    def verdict(self, model: ErrorModel, with_covariance: bool = False) -> Verdict:
         count, size = self.slopes.shape
         white = np.empty((count, size + 1))
         white[:, -1] = model.whiten(self.residual)
@@ -81,17 +111,19 @@ class Linear:
                 float(weights @ np.exp(2 * own) / weights.sum()),
             )
         else:
-            total, variance, z = log_likelihood(np.log([self.level]))[0], self.level**2, 0.0
+            total, variance = log_likelihood(np.log([self.level]))[0], self.level**2
+            z = sd = 0.0
         x, turned = (
             vectors @ ((variance * centre - pulls) / (variance + strengths)),
             self.watched @ vectors,
         )
-        spreads = turned**2 @ (variance / (variance + strengths)) + self.other_variances
+        left = variance / (variance + strengths)
         return Verdict(
             float(np.nan_to_num(total, nan=-np.inf)),
-            math.sqrt(variance),
             z,
+            sd,
             x,
             self.watched @ x,
-            spreads,
+            turned**2 @ left + self.other_variances,
+            vectors * left @ vectors.T if with_covariance else None,
         )

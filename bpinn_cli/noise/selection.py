@@ -37,6 +37,8 @@ SUSPECT = 2.5
 FEW_ROWS, SAMPLED_ROWS = 600, 1500
 """With more rows than the first, correlations are shortlisted on as many as the second."""
 NEGLIGIBLE = 1e-4
+TRIMMED = 0.005
+MOST_MODELS = 24
 PLAIN = ErrorForm()
 
 type Candidates = dict[ErrorForm, float]
@@ -156,7 +158,7 @@ def _structures(rows: Rows, errors: ndarray) -> Candidates:
         if rows.sensors is not None
         else {}
     )
-    if rows.sensors is not None and rows.sensors.any() and rows.time is not None:
+    if not rows.is_lone and rows.time is not None:
         offsets |= {replace(form, lags=True): 0.5 for form in offsets}
     correlated = _scaled(short, CORRELATED) | _scaled(long, SMOOTH / 10)
     if rows.count > FEW_ROWS:
@@ -242,6 +244,9 @@ def select(
     structures = {form: math.log(p / INDEPENDENT) for form, p in _structures(rows, errors).items()}
 
     def combined(structure: ErrorForm, base: ErrorForm) -> float:
+        if structure.size and not structure.pieces and base.floor < 1 and rows.is_lone:
+            # An offset that grows with the signal is a gain, which only other sensors could show.
+            return -math.inf
         form = replace(with_wild(structure, base), floor=base.floor, power=base.power)
         return score(form, plain + odds[base] + structures[structure])
 
@@ -259,6 +264,14 @@ def select(
     return _thinned(priors, verdicts, maker.signal, most, generator)
 
 
+def _trimmed(shares: ndarray, seconds: ndarray) -> ndarray:
+    """Without the widest models, which hardly move a 95% interval but can multiply an sd."""
+    order = np.argsort(-(seconds * (shares @ (1 / seconds))).max(1, initial=0.0))
+    kept = shares.copy()
+    kept[order[shares[order].cumsum() < TRIMMED]] = 0
+    return kept / kept.sum()
+
+
 def _thinned(
     priors: dict[ErrorForm, float],
     verdicts: dict[ErrorForm, Verdict],
@@ -273,6 +286,7 @@ def _thinned(
     means, variances = (
         np.array([getattr(verdicts[f], key) for f in forms]) for key in ("means", "variances")
     )
+    shares = _trimmed(shares, variances + (means - shares @ means) ** 2)
     centre = shares @ means
     seconds = variances + (means - centre) ** 2
     widening = np.sqrt(shares @ seconds / plain.variances)

@@ -40,7 +40,7 @@ def outcome(calibration: Calibration, state: GaussianState) -> Outcome:
     if not state.proposal:
         details["laplace_error"] = state.laplace_error
     standard = path.standard.flatten(0, 1)
-    return Outcome(state.draws, fields, standard, doubts, details, fit.answer.sd.cpu())
+    return Outcome(state.draws, fields, standard, doubts, details, state.modes[0].answer.sd.cpu())
 
 
 def _ensemble(field: FieldModel, hidden: Tensor, free: Tensor) -> Ensemble:

@@ -2,16 +2,18 @@
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from bpinn_cli.noise.inferred import InferredColumn
 from bpinn_cli.numerics.random import Random, spread
 from bpinn_cli.numerics.workers import map_in_processes
 from bpinn_cli.posteriors.network.collapsed import ChainState, Kernel, Path
 from bpinn_cli.posteriors.network.effort import Effort
+from bpinn_cli.posteriors.network.errors import Inferred, infer_errors, with_errors
 from bpinn_cli.posteriors.network.exploration import distinct_modes
 from bpinn_cli.posteriors.network.hidden_moves import hidden_move
 from bpinn_cli.posteriors.network.laplace import approximate, draw
@@ -19,36 +21,45 @@ from bpinn_cli.posteriors.network.outcome import KEPT_DRAWS, KEPT_NETWORKS, outc
 from bpinn_cli.posteriors.network.state import GaussianState
 from bpinn_cli.samplers.base import Budget, Draws, Outcome
 from bpinn_cli.samplers.transport import Mixture, TransportMap, Tuning
-from bpinn_cli.solvers.network.calibration import Calibration
-from bpinn_cli.solvers.network.checks import (
-    check_draws,
-)
+from bpinn_cli.solvers.network.calibration import Calibration, Fit, refitted
+from bpinn_cli.solvers.network.checks import check_draws
 from bpinn_cli.solvers.network.conditional import Conditional
+from bpinn_cli.solvers.network.mode import Linearisation
+from bpinn_cli.solvers.network.model import GaussianPosterior
 from bpinn_cli.solvers.network.refinement import Refinement, restarted
 from bpinn_cli.solvers.network.system import System
 
 TUNING_ROUNDS = 8
 EFFICIENT = 0.72
 CHECKED_DRAWS = 12
+ERROR_ROUNDS = 4
+MOST_REBUILDS, SHARPER = 2, 2.0
 
 
 class GaussianSampler:
     def __init__(
-        self, calibration: Calibration, refine: Callable[[Refinement, Random], Refinement]
+        self,
+        calibration: Calibration,
+        refine: Callable[[Calibration, Refinement, Random], Refinement],
     ) -> None:
         self.calibration, self.posterior, self.refine = calibration, calibration.posterior, refine
-        self.settings = calibration.settings
+        self.settings = settings = calibration.settings
+        infers_errors = settings.errors == "auto" and settings.model == "calibrated"
+        self.columns = InferredColumn.all_of(self.posterior.problem) if infers_errors else {}
 
     def start(self) -> GaussianState:
         return GaussianState(stage="fitting", refinement=Refinement())
 
     def advance(self, state: GaussianState, random: Random) -> GaussianState:
         if not state.refinement.is_done:
-            refinement = self.refine(state.refinement, random)
+            refinement = self.refine(self._calibration(state), state.refinement, random)
             return replace(state, stage=refinement.stage, refinement=refinement)
-        system = System.of(self.posterior, state.refinement.pair.fit.model)
+        errors = state.errors or state.earlier_errors
+        system = System.of(self._under(errors), state.refinement.pair.fit.model)
         if state.modes is None:
             return self._explore(state, system, random)
+        if state.errors is None:
+            return self._with_errors(state, system, random)
         if state.proposal is None:
             return self._approximate(state, system, random)
         if state.tuning:
@@ -58,14 +69,56 @@ class GaussianSampler:
     def _effort(self, system: System) -> Effort:
         return Effort(system, self.settings)
 
+    def _calibration(self, state: GaussianState) -> Calibration:
+        return replace(self.calibration, posterior=self._under(state.earlier_errors))
+
     def _explore(self, state: GaussianState, system: System, random: Random) -> GaussianState:
         fit, effort = state.refinement.pair.fit, self._effort(system)
-        modes = distinct_modes(self.calibration, fit, effort.starts, random)
+        calibration = self._calibration(state)
+        modes = distinct_modes(calibration, fit, effort.starts, random)
         is_outdone = not any(mode is fit for mode in modes)
-        if is_outdone and (again := restarted(self.calibration, state.refinement, modes[0])):
+        if is_outdone and (again := restarted(calibration, state.refinement, modes[0])):
             return _sent_back(state, again)
-        state = replace(state, stage="approximating", modes=modes)
-        return _with_proposal(state, self.posterior.count) if effort.wants_exact_draws() else state
+        if self.columns:
+            return replace(state, stage="inferring the errors", modes=modes)
+        return self._planned(replace(state, modes=modes, errors={}), system)
+
+    def _planned(self, state: GaussianState, system: System) -> GaussianState:
+        if self._effort(system).wants_exact_draws():
+            return _with_proposal(state, self.posterior.count)
+        return replace(state, stage="approximating")
+
+    def _under(self, errors: Mapping[str, Inferred]) -> GaussianPosterior:
+        return self.posterior.with_reshaped(
+            {self.columns[name].index: one.reshaped for name, one in errors.items() if one.reshaped}
+        )
+
+    def _with_errors(self, state: GaussianState, system: System, random: Random) -> GaussianState:
+        """A likelier error model moves the mode, which then calls for another look.
+
+        The network was only made fine enough for the posterior that it had. Where the errors give a
+        much narrower one, as when wild rows are set aside, it is built again.
+        """
+        assert state.modes is not None
+        modes, posterior = state.modes, system.posterior
+        for _ in range(ERROR_ROUNDS):
+            best = modes[0].model
+            point = Linearisation(System.of(posterior, best), best.free, best.standard)
+            errors = infer_errors(point, self.columns, random.numpy)
+            posterior = self._under(errors)
+            if posterior.reshaped:
+                modes = [refitted(posterior, mode) for mode in modes]
+            if all(one.distance < 1 for one in errors.values()):
+                break
+        if state.rebuilds < MOST_REBUILDS and self._is_sharper(modes[0], state.modes[0]):
+            state = replace(state, earlier_errors=errors, rebuilds=state.rebuilds + 1)
+            return _sent_back(state, Refinement())
+        return self._planned(replace(state, modes=modes, errors=errors), system)
+
+    def _is_sharper(self, fit: Fit, before: Fit) -> bool:
+        precision = self.calibration.precision
+        gains = (before.answer.sd / fit.answer.sd)[: self.posterior.count].square().tolist()
+        return max([precision(fit.model) / precision(before.model), *gains]) > SHARPER**2
 
     def _approximate(self, state: GaussianState, system: System, random: Random) -> GaussianState:
         assert state.modes is not None
@@ -100,7 +153,7 @@ class GaussianSampler:
     ) -> GaussianState:
         """With the resolution checked at these draws, or sent back to refine if that fails."""
         shift, again = check_draws(
-            self.calibration, state.refinement, given, standard, free, bool(state.proposal)
+            self._calibration(state), state.refinement, given, standard, free, bool(state.proposal)
         )
         return _sent_back(state, again) if again else replace(state, shift=shift)
 
@@ -178,11 +231,17 @@ class GaussianSampler:
         )
 
     def conclude(self, state: GaussianState) -> Outcome:
-        return outcome(self.calibration, state)
+        return with_errors(outcome(self.calibration, state), self.columns, state.errors or {})
 
 
 def _sent_back(state: GaussianState, refinement: Refinement) -> GaussianState:
-    return GaussianState(stage="refining", step=state.step, refinement=refinement)
+    return GaussianState(
+        stage="refining",
+        step=state.step,
+        refinement=refinement,
+        earlier_errors=state.earlier_errors,
+        rebuilds=state.rebuilds,
+    )
 
 
 def _with_proposal(state: GaussianState, parameters: int) -> GaussianState:

@@ -1,8 +1,9 @@
 """How far a run with Gaussian weights has come."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bpinn_cli.posteriors.network.collapsed import ChainState, Path
+from bpinn_cli.posteriors.network.errors import Inferred
 from bpinn_cli.posteriors.network.laplace import Laplace
 from bpinn_cli.samplers.base import State
 from bpinn_cli.samplers.transport import Mixture, Tuning
@@ -15,7 +16,11 @@ class GaussianState(State):
     """Each stage fills in its part, in this order."""
 
     refinement: Refinement
+    earlier_errors: dict[str, Inferred] = field(default_factory=dict)
+    """What an earlier network found, under which this one is refined."""
+    rebuilds: int = 0
     modes: list[Fit] | None = None
+    errors: dict[str, Inferred] | None = None
     laplaces: list[Laplace] | None = None
     proposal: Mixture | None = None
     tuning: Tuning | None = None

@@ -12,7 +12,7 @@ from bpinn_cli.solvers.network.answer import SETTLED, Answer
 from bpinn_cli.solvers.network.mode import Linearisation, find_mode, with_noise
 from bpinn_cli.solvers.network.model import GaussianPosterior, Model
 from bpinn_cli.solvers.network.prior_scales import PriorScales, have_like_amplitudes
-from bpinn_cli.solvers.network.system import System
+from bpinn_cli.solvers.network.system import AffineJets, System
 from bpinn_cli.solvers.network.terms import Rule, Term, Values, relation_term
 
 SOFT_PENALTIES = (1e-6, 1e-4, 1e-2, 1.0)
@@ -44,6 +44,14 @@ class Fit:
     def unsolved(self) -> float:
         """The physics' mean square, in units of the variance of the measurements' mean."""
         return self.physics_residual / self.penalty
+
+
+def refitted(posterior: GaussianPosterior, fit: Fit) -> Fit:
+    """The same model, at its mode and its noise levels under another likelihood."""
+    for _ in range(3):
+        point = find_mode(System.of(posterior, fit.model))
+        fit = replace(Fit.of(point, fit.penalty), shift=fit.shift)
+    return fit
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,8 @@ class Calibration:
         """A relation's root mean square, whatever its units."""
         posterior = self.posterior
         term = relation_term(posterior.problem, relation, *rule).to(posterior.device)
-        values = model.values(term.points, term.operator.jets)
+        # With learned features the answer is the tangent model's, and not the moved network's.
+        values = AffineJets(model, term.points, term.operator.jets).values(model.free[None])
         residual = term.residual(values | posterior.numbers(model.standard[None]).values)
         return float(residual.norm()) / math.sqrt(self._sensitivity(model, relation, rule))
 

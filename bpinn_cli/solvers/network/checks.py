@@ -40,7 +40,9 @@ def check_draws(
         )
     needs_finer = are_exact or pair.fit.model.basis.laplace_needs_finer
     if calibration.settings.model == "calibrated" and needs_finer:
-        finer = _shift_with_finer_model(calibration.posterior, pair, conditional.modes, standard)
+        finer = _shift_with_finer_model(
+            conditional.system.posterior, pair, conditional.modes, standard
+        )
         shift = max(shift, finer)
     return shift, restarted(calibration, state, pair.finer) if shift > TOLERATED_SHIFT else None
 
@@ -77,7 +79,7 @@ def _shift_with_raw_data(system: System, standard: Tensor, free: Tensor) -> floa
     numbers, ensembles = posterior.numbers(standard), system.model.ensembles(free)
     total = free.new_zeros(len(free))
     for packed, raw, sigma in zip(
-        system.data, posterior.data_terms(None), numbers.sigmas, strict=True
+        posterior.independent(system.model), posterior.data_terms(None), numbers.sigmas, strict=True
     ):
 
         def squares(term: Term) -> Tensor:

@@ -56,7 +56,8 @@ class Linearisation:
         kept, self.log_volume = system.normalised(self.prior)
         on_parameters = torch.cat([free.new_zeros(count, size), torch.eye(count).to(free)], 1)
         on_parameters = torch.cat([on_parameters, standard[:count, None]], 1)
-        law = LinearGaussian(qr_factor(torch.cat([kept.T, on_parameters.T, self.data[0]], 1))[None])
+        self._priors = [kept.T, on_parameters.T]
+        law = LinearGaussian(qr_factor(torch.cat([*self._priors, self.data[0]], 1))[None])
         self.factor, self.pull, self.step = law.upper[0], law.pull[0], law.mean[0]
         self.energy = float(law.energy.nan_to_num(math.inf))
         self.decrement = float(law.decrement.nan_to_num(math.inf))
@@ -83,6 +84,13 @@ class Linearisation:
         counts = [len(term.target) for term in self.system.data]
         return self.data[0, :, -sum(counts) :].split(counts, 1)
 
+    def without(self, index: int) -> Tensor:
+        """The QR factor of [Jacobian, residual] of all the rows but one observation's."""
+        observed = list(self._observed_rows)
+        unobserved = self.data[0, :, : -sum(rows.shape[1] for rows in observed)]
+        del observed[index]
+        return qr_factor(torch.cat([*self._priors, unobserved, *observed], 1))
+
     @cached_property
     def effective_dof(self) -> list[float]:
         """Each observation's effective degrees of freedom: the trace of its hat matrix."""
@@ -98,7 +106,7 @@ class Linearisation:
                 residual = rows[-1] + self.step @ rows[:-1]
                 squares = float(residual.square().sum() * sigma.squeeze() ** 2)
                 squares += self.system.data[index].rest
-                freedom = len(observation.data.values) - self.effective_dof[index]
+                freedom = self.system.posterior.row_counts[index] - self.effective_dof[index]
                 moments.append(noise_moments(observation.sigma_prior, squares, freedom))
         mean, sd = self.free.new_tensor(moments).reshape(-1, 2).T
         return mean, sd

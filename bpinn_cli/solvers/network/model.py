@@ -8,7 +8,8 @@ coefficients. Paper 1 leaves Z out, and it then acts as a hidden prior on those.
 is nonlinear in the states, Z is that of its linearisation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import accumulate, pairwise
@@ -93,6 +94,14 @@ def state_fields(problem: Problem) -> tuple[str, ...]:
     return tuple(name for name in problem.fields if name in ranked[: len(equations)])
 
 
+@dataclass(frozen=True)
+class Reshaped:
+    """Rows that stand for a column whose errors are not independent, and count as so many."""
+
+    packed: Compression
+    count: float
+
+
 class GaussianPosterior:
     """What every model of one problem shares."""
 
@@ -102,6 +111,8 @@ class GaussianPosterior:
         self.count = len(problem.parameters)
         self.probes = probe_points(problem.domain).to(device)
         self.data_terms = cache(self._data_terms)
+        self.reshaped: dict[int, Term] = {}
+        self.row_counts: list[float] = [len(o.data.values) for o in problem.observations]
         self.states = state_fields(problem)
         self.fields = (*self.states, *(name for name in problem.fields if name not in self.states))
 
@@ -109,7 +120,23 @@ class GaussianPosterior:
         problem = self.problem
         return [compressed_term(problem, o, degree).to(self.device) for o in problem.observations]
 
+    def with_reshaped(self, columns: Mapping[int, Reshaped]) -> GaussianPosterior:
+        other, problem = copy(self), self.problem
+        other.row_counts = [
+            columns[index].count if index in columns else count
+            for index, count in enumerate(self.row_counts)
+        ]
+        other.reshaped = {
+            i: observation_term(problem, problem.observations[i], own.packed).to(self.device)
+            for i, own in columns.items()
+        }
+        return other
+
     def measured(self, model: Model) -> list[Term]:
+        return [self.reshaped.get(i, term) for i, term in enumerate(self.independent(model))]
+
+    def independent(self, model: Model) -> list[Term]:
+        """The measurements' terms under independent errors."""
         if not model.cells:
             return self.data_terms(model.degree)
         pairs = zip(self.problem.observations, model.cells, strict=True)

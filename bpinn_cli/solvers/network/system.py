@@ -116,12 +116,9 @@ class System:
     def remainder(self, standard: Tensor, numbers: Numbers) -> Tensor:
         """The part of -log density that c has no share in."""
         total = standard.square().sum(1) / 2
-        observations = self.posterior.problem.observations
-        for observation, term, sigma in zip(observations, self.data, numbers.sigmas, strict=True):
-            total = (
-                total
-                + (len(observation.data.values) * sigma.log() + term.rest / sigma**2 / 2)[:, 0]
-            )
+        counts = self.posterior.row_counts
+        for count, term, sigma in zip(counts, self.data, numbers.sigmas, strict=True):
+            total = total + (count * sigma.log() + term.rest / sigma**2 / 2)[:, 0]
         return total
 
     def rows(

@@ -1,0 +1,95 @@
+"""Independent errors that give the posterior of an average over error models.
+
+A sampler that takes only least squares can use them. In the linear model of `evidence`, they match
+the average's 95% intervals along the principal axes of x, and that of the noise level's z.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import ndarray
+from scipy.special import ndtr
+
+from bpinn_cli.noise.evidence import Linear
+from bpinn_cli.noise.level import log_levels, noise_moments
+from bpinn_cli.noise.likelihoods import ErrorModel
+from bpinn_cli.problem.priors import Prior
+
+REACH = 1.96
+FEWEST_FREEDOMS = 3.0
+"""With fewer, the noise level's square has no mean."""
+
+
+@dataclass(frozen=True)
+class Matched:
+    """Minus the log likelihood is (|rows x - target|^2 + squares) / 2 sigma^2 + count log sigma.
+
+    `distance` is the most sds by which the posterior's mean differs from x = 0.
+    """
+
+    rows: ndarray
+    target: ndarray
+    squares: float
+    count: float
+    distance: float
+
+
+def _same_interval(shares: ndarray, means: ndarray, sds: ndarray) -> tuple[ndarray, ndarray]:
+    """The means and sds of normal laws with the 95% intervals of (parts, laws) mixtures."""
+    ends = []
+    for side in (-REACH, REACH):
+        own = means + side * sds
+        low, high = own.min(0), own.max(0)
+        for _ in range(30):
+            middle = (low + high) / 2
+            is_below = shares @ ndtr((middle - means) / sds) < ndtr(side)
+            low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+        ends.append(low)
+    return (ends[0] + ends[1]) / 2, (ends[1] - ends[0]) / (2 * REACH)
+
+
+def matched(linear: Linear, models: Sequence[ErrorModel], shares: ndarray) -> Matched:
+    verdicts = [linear.verdict(model, with_covariance=True) for model in models]
+    xs, covariances = np.array([v.x for v in verdicts]), np.array([v.covariance for v in verdicts])
+    # A rare and very wide model would decide the covariance, and hardly moves an interval.
+    usual = shares / np.trace(covariances, axis1=1, axis2=2)
+    axes = np.linalg.eigh(np.tensordot(usual, covariances, 1))[1]
+    spreads = np.sqrt(((covariances @ axes) * axes).sum(1).clip(1e-30))
+    mean, sds = _same_interval(shares, xs @ axes, spreads)
+    is_informed = sds < 1 - 1e-6
+    mean, variances, axes = mean[is_informed], sds[is_informed] ** 2, axes[:, is_informed]
+    roots = np.sqrt(1 / variances - 1)
+    target = (mean / variances - linear.centre @ axes) / roots
+    if isinstance(linear.level, Prior):
+        zs, z_sds = np.array([(v.z, v.z_sd) for v in verdicts]).T[..., None]
+        (z,), (sd,) = _same_interval(shares, zs, z_sds)
+        freedom, squares = _freedom_and_squares(linear.level, z, sd)
+        variance = squares / (freedom - 2)
+    else:
+        freedom, variance = len(linear.residual), linear.level**2
+        squares = freedom * variance
+    conflict = variance * float(np.square(roots * mean - target).sum())
+    level = math.sqrt(variance)
+    return Matched(
+        level * (axes * roots).T,
+        level * target,
+        max(squares - conflict, squares / 10),
+        freedom + float((1 - variances).sum()),
+        float(np.abs(mean / np.sqrt(variances)).max(initial=0)),
+    )
+
+
+def _freedom_and_squares(prior: Prior, z: float, sd: float) -> tuple[float, float]:
+    """The inverse of `noise_moments`, by fixed-point steps from its Gaussian limit."""
+    grid, logs, slopes = log_levels(prior)
+    slope, gained = float(np.interp(z, grid, slopes)), max(sd**-2 - 1, 1e-3)
+    freedom, variance = gained / (2 * slope**2), math.exp(2 * np.interp(z, grid, logs))
+    for _ in range(6):
+        freedom = max(freedom, FEWEST_FREEDOMS)
+        mean, width = noise_moments(prior, freedom * variance, freedom)
+        freedom *= np.clip(gained / max(width**-2 - 1, 1e-3), 0.5, 2)
+        variance *= math.exp(np.clip(2 * slope * (z - mean) * (1 + 1 / gained), -1, 1))
+    freedom = max(freedom, FEWEST_FREEDOMS)
+    return freedom, freedom * variance
