@@ -26,8 +26,8 @@ LEAST_HELD = 0.9
 """Of the exact posterior, by a 95% interval that rests on other priors."""
 WIDEST = 2.0
 """How many times wider other priors may make a number."""
-WIDEST_MATCH = 1.3
-"""The same for the one normal law that stands for an average over error models."""
+WIDEST_MATCH = np.array([0.005, 0.995])
+"""The interval that the one normal law for an average over error models may be as wide as."""
 POINTS, GROSS = 256, 3.0
 """Between the probes, a mean this many sds off shows an event that the network has missed."""
 DETERMINED = 1e-3
@@ -125,7 +125,7 @@ def gap_of_intervals(ours: ndarray, theirs: ndarray, error: float, floor: float)
     """
     ends = LEVELS[[0, -1]]
     own, (low, high) = np.quantile(ours, ends, 0), _quantiles(theirs, ends, ERRORS * error)
-    excess = own[1] - own[0] - WIDEST_MATCH * (high[1] - low[0])
+    excess = own[1] - own[0] - np.ptp(np.quantile(theirs, WIDEST_MATCH, 0), axis=0)
     sd = np.maximum(np.ptp(np.quantile(theirs, ends, 0), axis=0) / 4, max(floor, 1e-300))
     return float(np.max([own[0] - high[0], low[1] - own[1], excess] / sd))
 

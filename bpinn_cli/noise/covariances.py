@@ -67,6 +67,7 @@ class Rows:
         self.experiments = np.zeros(self.count, int) if experiments is None else experiments
         self.time = time if time in self.axes else None
         self.neighbours, self.basis = cache(self._neighbours), cache(self._basis)
+        self.correlation = cache(self._correlation)
 
     @classmethod
     def of(cls, observation: Observation, coordinates: tuple[str, ...]) -> Rows:
@@ -151,6 +152,20 @@ class Rows:
             found[order[start:stop], : near.shape[1]], start = near, stop
         return found
 
+    def _correlation(
+        self, share: float, length: float, metric: tuple[float, ...]
+    ) -> sparse.csr_array | None:
+        if not share:
+            return None
+        own, near = np.arange(self.count), self.neighbours(metric)
+        slopes, sds = conditionals(self.places(metric), own, near, share, length)
+        values = np.column_stack([np.ones(len(own)), -slopes]) / sds[:, None]
+        columns = np.column_stack([own, np.where(near < 0, own[:, None], near)])
+        return sparse.csr_array(
+            (values.ravel(), columns.ravel(), np.arange(len(own) + 1) * (NEIGHBOURS + 1)),
+            (len(own),) * 2,
+        )
+
     def _basis(self, pieces: int) -> sparse.csr_array:
         """Z: an offset for each sensor, or splines along what varies within a sensor."""
         labels = self.experiments if self.sensors is None else self.sensors
@@ -195,27 +210,13 @@ class Covariances:
 
     def __init__(self, rows: Rows, signal: ndarray) -> None:
         self.rows, self.signal = rows, signal
-        self.correlation, self.low_rank = cache(self._correlation), cache(self._low_rank)
-
-    def _correlation(
-        self, share: float, length: float, metric: tuple[float, ...]
-    ) -> sparse.csr_array | None:
-        if not share:
-            return None
-        own, near = np.arange(self.rows.count), self.rows.neighbours(metric)
-        slopes, sds = conditionals(self.rows.places(metric), own, near, share, length)
-        values = np.column_stack([np.ones(len(own)), -slopes]) / sds[:, None]
-        columns = np.column_stack([own, np.where(near < 0, own[:, None], near)])
-        return sparse.csr_array(
-            (values.ravel(), columns.ravel(), np.arange(len(own) + 1) * (NEIGHBOURS + 1)),
-            (len(own),) * 2,
-        )
+        self.low_rank = cache(self._low_rank)
 
     def _low_rank(
         self, pieces: int, lags: bool, *correlation: object
     ) -> tuple[sparse.csr_array, ndarray, ndarray]:
         """The whitened Z, and the eigenvalues and eigenvectors of its Gram matrix."""
-        basis, whiten = self.rows.basis(pieces), self.correlation(*correlation)
+        basis, whiten = self.rows.basis(pieces), self.rows.correlation(*correlation)
         basis = sparse.diags_array(self.rows.slopes(self.signal)) @ basis if lags else basis
         basis = basis if whiten is None else whiten @ basis
         eigenvalues, vectors = np.linalg.eigh((basis.T @ basis).toarray())
@@ -235,7 +236,7 @@ class Covariance:
             self.scales = self.scales * form.growth(maker.signal, maker.signal)
         self.scales[list(form.wild)] *= form.inflations
         self.log_determinant = -count * float(np.log(self.scales).mean())
-        self.correlation = maker.correlation(form.share, form.length, form.metric)
+        self.correlation = maker.rows.correlation(form.share, form.length, form.metric)
         if self.correlation is not None:
             self.log_determinant += float(np.log(self.correlation.diagonal()).sum())
         self.basis = None

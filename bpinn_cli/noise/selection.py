@@ -1,12 +1,16 @@
 """Which error models to average over: a prior on them, and the few that its posterior needs.
 
-Most of the prior is on plain errors. A tenth is on errors so smooth that they cannot be told from a
-wrong equation, so that such an equation shows as that and is not absorbed by the rest.
+Half of the prior is on independent errors. About a fifth is on errors so smooth that they cannot
+be told from a wrong equation, so that such an equation shows as that and is not absorbed.
+
+Within a kind, the prior favours the forms that move an answer and are hard to see: strong
+correlation, and the smoothest drift at a few times the noise. Larger ones need no help from it.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy import ndarray
@@ -23,12 +27,17 @@ from bpinn_cli.noise.covariances import (
 )
 from bpinn_cli.noise.evidence import Linear, Verdict
 
-INDEPENDENT, CORRELATED, OFFSET, SMOOTH = 0.5, 0.32, 0.08, 0.1
+INDEPENDENT, CORRELATED, SLOW, ENDLESS = 0.5, 0.25, 0.24, 0.01
+OFFSET, LONE_OFFSET = 0.1, 0.03
+"""The part of the slow errors that is offsets, with several sensors and with one."""
 EVEN = 0.6
 """The prior probability that the errors do not grow with the signal."""
 TAME, RARITY = 0.9, 20
 """That none is wild. Otherwise the share that is has the law beta(1, RARITY)."""
-SHARES = (0.3, 0.6, 0.85, 0.998)
+WHOLE = 0.998
+SHARES = {0.3: 1, 0.6: 2, 0.85: 3, WHOLE: 7}
+"""Of the variance that is correlated, with their prior odds."""
+USUAL_DRIFT, USUAL_OFFSET = 2.5, 1.3
 LONGEST = 0.3
 """Of the record. Errors that are correlated further than this are smooth."""
 GROWTHS = (*((floor, 1.0) for floor in (0.5, 0.2, 0.05, 0.01, 1e-3, 1e-5)), (0.2, 0.5), (0.01, 0.5))
@@ -37,6 +46,7 @@ SUSPECT = 2.5
 FEW_ROWS, SAMPLED_ROWS = 600, 1500
 """With more rows than the first, correlations are shortlisted on as many as the second."""
 NEGLIGIBLE = 1e-4
+HOPELESS = math.log(NEGLIGIBLE) - 3
 TRIMMED = 0.005
 MOST_MODELS = 24
 PLAIN = ErrorForm()
@@ -88,9 +98,11 @@ def _correlated(rows: Rows) -> tuple[Candidates, Candidates]:
             count = int(np.clip(2 + math.log(LONGEST / shortest) / math.log(1.8), 1, 12))
             lengths = np.geomspace(shortest, max(LONGEST, shortest), count).tolist()
             short |= {
-                ErrorForm(w, length, metric): weight / count for w in SHARES for length in lengths
+                ErrorForm(share, length, metric): odds * weight / count
+                for share, odds in SHARES.items()
+                for length in lengths
             }
-            long[ErrorForm(SHARES[-1], 2.0, metric)] = weight
+            long[ErrorForm(WHOLE, 2.0, metric)] = weight
     return short, long
 
 
@@ -125,7 +137,7 @@ def _shortlist(rows: Rows, errors: ndarray, forms: Candidates) -> list[ErrorForm
         return []
     if rows.count >= 10 * SAMPLED_ROWS:
         around = [
-            replace(best[0], length=best[0].length * f, share=min(best[0].share * g, SHARES[-1]))
+            replace(best[0], length=best[0].length * f, share=min(best[0].share * g, WHOLE))
             for f in (0.5, 0.7, 1, 1.4, 2)
             for g in (0.5, 0.85, 1, 1.17)
         ]
@@ -138,6 +150,11 @@ def _scaled(candidates: Candidates, total: float) -> Candidates:
     return {form: total * weight / whole for form, weight in candidates.items()}
 
 
+def _odds(ratio: float) -> float:
+    """Of a size that is so many times the usual one."""
+    return 1 / (1 + 2 * math.log(ratio) ** 2)
+
+
 def _structures(rows: Rows, errors: ndarray) -> Candidates:
     short, long = _correlated(rows)
     sizes = [
@@ -148,25 +165,46 @@ def _structures(rows: Rows, errors: ndarray) -> Candidates:
     if rows.count > 10 * SAMPLED_ROWS:
         sizes = sizes[::3]
     pieces = (1, 2, 4, 6) if rows.count <= 10 * SAMPLED_ROWS else (4,)
-    smooth = (
-        {ErrorForm(size=size, pieces=count): 1.0 for size in sizes for count in pieces}
+    smooth = {
+        ErrorForm(size=size, pieces=count): _odds(size / USUAL_DRIFT) / count**1.5
+        for size in sizes
+        for count in pieces
         if rows.axes
-        else {}
-    )
+    }
     offsets = (
-        {ErrorForm(size=size): 1.0 for size in sorted({0.5, *sizes[:-2]})}
+        {ErrorForm(size=size): _odds(size / USUAL_OFFSET) for size in sorted({0.5, *sizes[:-2]})}
         if rows.sensors is not None
         else {}
     )
     if not rows.is_lone and rows.time is not None:
-        offsets |= {replace(form, lags=True): 0.5 for form in offsets}
-    correlated = _scaled(short, CORRELATED) | _scaled(long, SMOOTH / 10)
+        offsets |= {replace(form, lags=True): odds / 2 for form, odds in offsets.items()}
+    correlated = _scaled(short, CORRELATED) | _scaled(long, ENDLESS)
     if rows.count > FEW_ROWS:
         usual = CORRELATED / max(len(short), 1)
         correlated = {
-            form: correlated.get(form, usual) for form in _shortlist(rows, errors, correlated)
+            form: correlated.get(form, usual)
+            for form in sorted(_shortlist(rows, errors, correlated), key=lambda form: form.length)
         }
-    return {PLAIN: INDEPENDENT} | correlated | _scaled(offsets, OFFSET) | _scaled(smooth, SMOOTH)
+    offset = LONE_OFFSET if rows.is_lone else OFFSET
+    slow = _scaled(offsets, offset) | _scaled(smooth, SLOW - offset)
+    return {PLAIN: INDEPENDENT} | correlated | slow
+
+
+def _scanned(
+    structures: Candidates, score: Callable[[ErrorForm], float], best: float
+) -> dict[ErrorForm, float]:
+    """Lengths come in rising order, and each run of them ends once it falls far below the best."""
+    scores: dict[ErrorForm, float] = {}
+    latest: dict[ErrorForm, float] = {}
+    ended = set()
+    for form in structures:
+        run = replace(form, length=0.0) if form.length <= LONGEST else form
+        if run not in ended:
+            scores[form] = own = score(form)
+            if own < min(latest.get(run, -math.inf), (best := max(best, own)) + HOPELESS):
+                ended.add(run)
+            latest[run] = own
+    return scores
 
 
 def _wild_sets(linear: Linear, scales: ndarray | float) -> Iterator[tuple[ErrorForm, float]]:
@@ -251,7 +289,7 @@ def select(
         return score(form, plain + odds[base] + structures[structure])
 
     for first in dict.fromkeys([best[0], PLAIN]):
-        scores = {structure: combined(structure, first) for structure in structures}
+        scores = _scanned(structures, partial(combined, base=first), max(bases.values()))
         top = leaders(scores, 6 if few else 2)
         for structure in [form for form in leaders(scores, 8) if form.share][: 2 if few else 1]:
             for offset in [form for form in top if form.size and not form.pieces][:2]:

@@ -21,7 +21,7 @@ from bpinn_cli.posteriors.network.outcome import KEPT_DRAWS, KEPT_NETWORKS, outc
 from bpinn_cli.posteriors.network.state import GaussianState
 from bpinn_cli.samplers.base import Budget, Draws, Outcome
 from bpinn_cli.samplers.transport import Mixture, TransportMap, Tuning
-from bpinn_cli.solvers.network.calibration import Calibration, Fit, refitted
+from bpinn_cli.solvers.network.calibration import Calibration, refitted
 from bpinn_cli.solvers.network.checks import check_draws
 from bpinn_cli.solvers.network.conditional import Conditional
 from bpinn_cli.solvers.network.mode import Linearisation
@@ -110,15 +110,11 @@ class GaussianSampler:
                 modes = [refitted(posterior, mode) for mode in modes]
             if all(one.distance < 1 for one in errors.values()):
                 break
-        if state.rebuilds < MOST_REBUILDS and self._is_sharper(modes[0], state.modes[0]):
+        gain = modes[0].answer.narrowing(state.modes[0].answer, self.posterior.count)
+        if gain > SHARPER and state.rebuilds < MOST_REBUILDS:
             state = replace(state, earlier_errors=errors, rebuilds=state.rebuilds + 1)
             return _sent_back(state, Refinement())
         return self._planned(replace(state, modes=modes, errors=errors), system)
-
-    def _is_sharper(self, fit: Fit, before: Fit) -> bool:
-        precision = self.calibration.precision
-        gains = (before.answer.sd / fit.answer.sd)[: self.posterior.count].square().tolist()
-        return max([precision(fit.model) / precision(before.model), *gains]) > SHARPER**2
 
     def _approximate(self, state: GaussianState, system: System, random: Random) -> GaussianState:
         assert state.modes is not None

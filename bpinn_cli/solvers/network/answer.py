@@ -38,6 +38,11 @@ class Answer:
         fields = on_fields * self.in_probe_sd(gap)
         return float(torch.cat([numbers, fields]).nan_to_num(math.inf).max())
 
+    def narrowing(self, before: Answer, parameters: int) -> float:
+        """How many times narrower it is, in any parameter or on a tenth of any field."""
+        fields = (before.probe_sd / self.probe_sd).nan_to_num(1.0).quantile(0.9, dim=1)
+        return float(torch.cat([(before.sd / self.sd)[:parameters], fields]).max())
+
     def in_probe_sd(self, gap: Tensor) -> Tensor:
         """For each field, the root mean square of a (fields, probes) difference, in sd."""
         # Near a known boundary value, a probe's own sd is next to nothing.
