@@ -19,11 +19,13 @@ from bpinn_cli.posteriors.exact.answer import (
     shift_on_draws,
 )
 from bpinn_cli.posteriors.exact.emulator import FIRST_DEGREE, Emulator, can_emulate, solves_for
+from bpinn_cli.posteriors.exact.errors import under_other_models
 from bpinn_cli.posteriors.exact.outcome import as_draws, estimate_in_words
 from bpinn_cli.posteriors.exact.peaks import first_proposal
 from bpinn_cli.posteriors.exact.progress import CHEAP, MOST_SECONDS, Progress
 from bpinn_cli.posteriors.exact.targets import Method, Targets
 from bpinn_cli.samplers.importance import REMEMBERED, Estimate, Round, next_proposal
+from bpinn_cli.samplers.mixture import Mixture
 from bpinn_cli.settings import Settings
 from bpinn_cli.solvers.base import TOLERATED_SHIFT
 
@@ -60,6 +62,12 @@ class Drawer:
             else None
         )
         proposal = first_proposal(targets.in_terms_of(method, targets.peaks.laws), ridges)
+        peaks = targets.peaks
+        if others := under_other_models(targets.density, peaks.points[0], peaks.laws):
+            share = float(np.clip(others.shares.sum(), 0.05, 0.7))
+            proposal = Mixture.join(
+                [(1 - share, proposal), (share, targets.in_terms_of(method, others))]
+            )
         if method != "linear" and len(targets.unknowns.inner):
             assert state.proposal
             proposal = state.proposal

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from numpy import ndarray
+from torch import Tensor
 
 from bpinn_cli.noise.error_draws import ErrorDraws
 from bpinn_cli.noise.evidence import Felt
@@ -14,10 +15,55 @@ from bpinn_cli.noise.likelihoods import Gaussian
 from bpinn_cli.noise.selection import MOST_MODELS, Selection, select
 from bpinn_cli.numerics.qr import qr_factor
 from bpinn_cli.posteriors.exact.density import Alternatives, Density, factor_of
+from bpinn_cli.samplers.mixture import Mixture
 
 ROWS_A_DRAW = 6000
 """What a column's models may whiten together for each draw."""
 FEWEST_MODELS = 4
+UNLIKE, MOST_LAWS = 1.7, 10
+
+
+def _factors(density: Density, mode: ndarray) -> tuple[ndarray, Tensor, list[Tensor]]:
+    """The active unknowns' prior sds, and [Jacobian, residual] of the prior and of each column."""
+    w, active = mode[None], density.active
+    predicted, slopes = density.linearise(w)
+    location, scale = (part[0, active] for part in density.unknowns.law(w))
+    factors = [
+        torch.cat(factor_of(working, slopes, np.append(scale, 1.0)), 1)[0]
+        for working in density.working(w, predicted)
+    ]
+    prior = np.column_stack([np.eye(len(active)), (mode[active] - location) / scale])
+    return scale, torch.from_numpy(prior), factors
+
+
+def under_other_models(density: Density, mode: ndarray, law: Mixture) -> Mixture | None:
+    """Laplace's approximations under the error models whose posteriors are unlike the mode's `law`.
+
+    A smooth one can be ten times as wide, so draws from that law would reach it only by luck. The
+    shares are the models' own. Inner unknowns need none, since they are drawn given the model.
+    """
+    active, found = density.active, []
+    if len(density.unknowns.inner) or not (density.errors and len(active)):
+        return None
+    (predicted, slopes), (_, prior, factors) = (
+        density.linearise(mode[None]),
+        _factors(density, mode),
+    )
+    block, inverse = np.ix_(active, active), np.linalg.inv(law.roots[0])
+    for index, column in enumerate(density.columns):
+        others, alternatives = [prior, *factors[:index], *factors[index + 1 :]], column.alternatives
+        for model, share in list(enumerate(alternatives.shares))[1:]:
+            levels = column.levels(mode[None] + alternatives.shifts[model])
+            own = factor_of(column.likelihood.working(predicted, levels, model), slopes)
+            factor = qr_factor(torch.cat([*others, *(part[0] for part in own)]).T).numpy()
+            centre, root = law.centres[0].copy(), law.roots[0].copy()
+            root[active], root[:, active] = 0.0, 0.0
+            root[block] = np.linalg.inv(factor[:-1, :-1])
+            centre[active] -= root[block] @ factor[:-1, -1]
+            reach = np.linalg.norm(inverse @ np.column_stack([root, centre - law.centres[0]]), 2)
+            found += [(share, centre, root)] * bool(reach > UNLIKE)
+    found = sorted(found, key=lambda one: -one[0])[:MOST_LAWS]
+    return Mixture(*map(np.array, zip(*found, strict=True))) if found else None
 
 
 class Errors:
@@ -45,16 +91,8 @@ class Errors:
         self, density: Density, mode: ndarray, generator: np.random.Generator
     ) -> dict[str, Selection]:
         """Each column in turn, with the others under the models that they have now."""
-        w, active = mode[None], density.active
-        predicted, slopes = density.linearise(w)
-        location, scale = (part[0, active] for part in density.unknowns.law(w))
-        factors = [
-            torch.cat(factor_of(working, slopes, np.append(scale, 1.0)), 1)[0]
-            for working in density.working(w, predicted)
-        ]
-        prior = torch.from_numpy(
-            np.column_stack([np.eye(len(active)), (mode[active] - location) / scale])
-        )
+        active, (predicted, slopes) = density.active, density.linearise(mode[None])
+        scale, prior, factors = _factors(density, mode)
         watched = np.searchsorted(
             active, [density.unknowns.index[name] for name in self.watched(density)]
         )
