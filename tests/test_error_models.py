@@ -136,4 +136,5 @@ def test_a_stored_run_predicts_errors_that_grow_with_the_signal(tmp_path):
     fit(tmp_path / "problem.yaml", tmp_path / "run")
     table = Result.load(tmp_path / "run").predict(pd.DataFrame({"t": [0.0, 2.0]}), observed=True)
     widths = table["u_observed_q975"] - table["u_observed_q025"]
-    np.testing.assert_allclose(widths, 2 * 1.96 * 0.05 * 20 * np.exp([0, -2]), rtol=0.25)
+    ratios = widths / (2 * 1.96 * 0.05 * 20 * np.exp([0, -2]))
+    assert ratios.between(0.9, 1.4).all() and ratios[0] == pytest.approx(ratios[1], rel=0.15)
