@@ -1,4 +1,4 @@
-"""The exact solver's benchmarks. All but `scaling` read the data in BPINN_REFERENCE_DATA."""
+"""The exact solver's benchmarks. All but `scaling` and `studies` read BPINN_REFERENCE_DATA."""
 
 import argparse
 import os
@@ -8,7 +8,7 @@ from functools import partial
 
 from benchmarks import common
 from benchmarks.common import Row
-from benchmarks.exact import cases, deepxde, scaling, stan
+from benchmarks.exact import cases, deepxde, scaling, stan, studies
 from benchmarks.exact.commands import DATA
 
 NAMES = {
@@ -16,6 +16,7 @@ NAMES = {
     "stan": tuple(stan.STARTS),
     "deepxde": deepxde.NAMES,
     "scaling": scaling.NAMES,
+    "studies": tuple(studies.STUDIES),
 }
 LIMIT = 120
 """Seconds for one run: twice what the hardest case may take."""
@@ -25,7 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.exact", description=__doc__)
     parser.add_argument("parts", nargs="*", choices=NAMES, help="default: all")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="names, or how they begin")
-    parser.add_argument("--seeds", type=int, default=3, help="for cases and stan")
+    parser.add_argument("--seeds", type=int, default=3, help="for cases, stan and studies")
     parser.add_argument("--limit", type=float, default=LIMIT, help="seconds a run, but in deepxde")
     parser.add_argument("--errors", choices=scaling.ERRORS, default="independent", help="for cases")
     options = parser.parse_args()
@@ -42,6 +43,7 @@ def main() -> None:
         "stan": partial(stan.beside_stan, seeds=seeds, limit=limit),
         "deepxde": deepxde.sooner,
         "scaling": partial(scaling.scaling, limit=limit),
+        "studies": partial(studies.studies, seeds=seeds, limit=limit),
     }
     sys.argv[1:] = parts  # `common.main` reads the parts from there, and knows of no options.
     common.main(**{part: partial(_tabled, part, measures[part], prefixes) for part in NAMES})
@@ -51,7 +53,7 @@ def _tabled(
     part: str, measure: Callable[[Sequence[str]], Iterator[Row]], prefixes: tuple[str, ...]
 ) -> Iterator[Row]:
     """Pass each row on, and at the end print them all as Markdown."""
-    if part != "scaling" and DATA not in os.environ:
+    if part not in ("scaling", "studies") and DATA not in os.environ:
         print(f"Skipped {part}: {DATA} is not set.")
         return
     rows = []

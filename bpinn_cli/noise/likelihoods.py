@@ -60,6 +60,9 @@ class Likelihood(Protocol):
         self, predicted: ndarray, level: ndarray, model: int = 0, shown: ndarray | None = None
     ) -> Working: ...
 
+    def by_row(self, predicted: ndarray, level: ndarray, model: int = 0) -> ndarray:
+        """Terms that add up to the log likelihood, but for what the predictions do not change."""
+
 
 def _only(shown: ndarray | None, rows: ndarray) -> ndarray:
     if shown is None:
@@ -103,6 +106,10 @@ class Gaussian:
             - (len(self.values) if shown is None else shown.sum(0)) * np.log(level)
         )
 
+    def by_row(self, predicted: ndarray, level: ndarray, model: int = 0) -> ndarray:
+        white = self.models[model].whiten(self.errors(predicted)) / level
+        return -np.square(white) / 2 - (np.log(predicted[self.scale]) if self.scale else 0.0)
+
     def working(
         self, predicted: ndarray, level: ndarray, model: int = 0, shown: ndarray | None = None
     ) -> Working:
@@ -140,8 +147,10 @@ class General:
     def log_likelihood(
         self, predicted: ndarray, level: ndarray, model: int = 0, shown: ndarray | None = None
     ) -> ndarray:
-        rows = self._rows(predicted[self.mean], predicted[self.scale], predicted[self.shape])
-        return _only(shown, rows).sum(0)
+        return _only(shown, self.by_row(predicted, level)).sum(0)
+
+    def by_row(self, predicted: ndarray, level: ndarray, model: int = 0) -> ndarray:
+        return self._rows(predicted[self.mean], predicted[self.scale], predicted[self.shape])
 
     def working(
         self, predicted: ndarray, level: ndarray, model: int = 0, shown: ndarray | None = None

@@ -92,11 +92,11 @@ def from_linear_model(
     unknowns, stated = density.unknowns, len(density.unknowns.stated)
     chosen = resample(estimate.log_weights, count, generator)
     kept = estimate.kept(chosen)
-    outer, models = kept["outer"], kept["models"]
-    far = _far_points(targets, ridges)
-    models = np.vstack([models[:1].repeat(len(far), 0), models])
-    z, log_inner, log_marginal = targets.completed(np.vstack([far, outer]), models, generator)
-    linear = log_inner + log_marginal
+    z, models, linear = kept["z"], kept["models"], kept["linear"]
+    if len(far := _far_points(targets, ridges)):
+        models = np.vstack([models[:1].repeat(len(far), 0), models])
+        far, log_inner, log_marginal = targets.completed(far, models[: len(far)], generator)
+        z, linear = np.vstack([far, z]), np.append(log_inner + log_marginal, linear)
     moving = np.intersect1d(density.active, unknowns.outer[unknowns.outer < stated])
     is_cheap = density.model.seconds()[targets.leader is not None] * MOST_CHECKED < 0.2
     solved, wanted = np.zeros(0), MOST_CHECKED if is_cheap else GLANCE

@@ -170,6 +170,9 @@ class Density:
         predicted = self.model.predict(w, min(until, self.horizon), leader)
         for rows in self.logged:
             predicted[rows] = np.log(predicted[rows].clip(0))
+        return self.with_noise_settings(predicted, w)
+
+    def with_noise_settings(self, predicted: ndarray, w: ndarray) -> ndarray:
         return np.vstack([predicted, self._direct(w)]) if self.direct else predicted
 
     def linearise(
@@ -335,9 +338,10 @@ class Density:
 def factor_of(
     working: Working, slopes: ndarray, units: ndarray | float = 1.0
 ) -> list[torch.Tensor]:
-    """QR factors (count, A + 1, A + 1) of the rows [Jacobian, residual], a batch of rows each."""
+    """The rows [Jacobian, residual] as (count, few, A + 1) pieces, reduced by QR where many."""
     jacobian, factors = working.apply(slopes), []
     for rows in batches(len(jacobian), jacobian[:1].size + 1, BUDGET):
         own = np.concatenate([jacobian[rows], working.residual[rows, None]], 1).T
-        factors.append(qr_factor(torch.from_numpy(own * np.array(units, ndmin=2)[..., None])))
+        scaled = torch.from_numpy(own * np.array(units, ndmin=2)[..., None])
+        factors.append(qr_factor(scaled) if own.shape[2] > 2 * own.shape[1] else scaled.mT)
     return factors

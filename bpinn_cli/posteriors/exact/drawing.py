@@ -6,6 +6,8 @@ solves show that it is not close enough, an emulator takes over, or every draw i
 
 import math
 from dataclasses import dataclass, replace
+from itertools import product
+from statistics import median
 
 import numpy as np
 
@@ -23,7 +25,7 @@ from bpinn_cli.posteriors.exact.errors import under_other_models
 from bpinn_cli.posteriors.exact.outcome import as_draws, estimate_in_words
 from bpinn_cli.posteriors.exact.peaks import first_proposal
 from bpinn_cli.posteriors.exact.progress import CHEAP, MOST_SECONDS, Progress
-from bpinn_cli.posteriors.exact.targets import Method, Targets
+from bpinn_cli.posteriors.exact.targets import POOLED, Method, Targets
 from bpinn_cli.samplers.importance import REMEMBERED, Estimate, Round, next_proposal
 from bpinn_cli.samplers.mixture import Mixture
 from bpinn_cli.settings import Settings
@@ -38,6 +40,9 @@ AMPLE_ESS, AMPLE_SECONDS = 2500, 1.5
 MOST_PROPOSALS = 300_000
 HEAVIEST, MISSED, LOST = 0.015, 0.01, 0.02
 """The most posterior mass on one draw, beyond the proposal's reach, and lost to failed solves."""
+COPIES, PILOT = (16, 64), 32
+NOISY = 0.3
+"""About the variance of a log weight's noise, below which more draws gain more than more copies."""
 
 
 @dataclass(frozen=True)
@@ -88,13 +93,13 @@ class Drawer:
         is_ample = (
             not settings.draws
             and state.seconds < AMPLE_SECONDS
-            and self.targets.seconds(state.method) < CHEAP
+            and self.targets.seconds(state.method, state.copies) < CHEAP
         )
         return max(least, AMPLE_ESS * is_ample, 1.5 * least * (state.method == "linear"))
 
     def _round_size(self, state: Progress, limit: float) -> int:
         """Small while the proposal is poor, and then enough to finish."""
-        each = self.targets.seconds(state.method)
+        each = self.targets.seconds(state.method, state.copies)
         count = np.clip(0.1 / each, 100 + 20 * len(self.targets.unknowns.outer), 1500)
         if state.rounds:
             efficiency, before = state.rounds[-1].efficiency, Estimate.of(state.rounds)
@@ -115,11 +120,11 @@ class Drawer:
         targets, settings, proposal = self.targets, self.settings, state.proposal
         limit = settings.chains * (settings.sampler.max_draws or 0) or MOST_PROPOSALS
         points = proposal.draw(self._round_size(state, limit), generator)
-        weighed = targets(state.method, points, generator, state.emulator)
+        weighed = targets(state.method, points, generator, state.emulator, state.copies)
         rounds = [*state.rounds[1 - 2 * REMEMBERED :], Round.of(proposal, points, weighed)]
-        estimate, is_solved = Estimate.of(rounds), state.method in ("exact", "implicit")
+        estimate, is_solved = Estimate.of(rounds), state.method not in ("linear", "emulated")
         seconds = len(points) * (
-            targets.seconds(state.method) + 1e-5 * (1 + len(proposal.shares) / 2)
+            targets.seconds(state.method, state.copies) + 1e-5 * (1 + len(proposal.shares) / 2)
         )
         state = replace(
             state,
@@ -184,12 +189,33 @@ class Drawer:
             )
             if len(emulator.w):
                 return self._restart(state, "emulated", emulator)
+        if targets.owners is not None:
+            return self._pool(state, generator)
         is_implicit = (
             len(targets.unknowns.inner)
             and variance > 1
             and targets.seconds("implicit") < MOST_SECONDS / 2000
         )
         return self._restart(state, "implicit" if is_implicit else "exact")
+
+    def _pool(self, state: Progress, generator: np.random.Generator) -> Progress:
+        """The cheapest way to make the noise of a weight small, or else the least noisy."""
+        assert state.proposal
+        targets = self.targets
+        noises: dict[tuple[Method, int], float] = {}
+        outer = state.proposal.draw(PILOT, generator).repeat(2, 0)
+        models = np.zeros((len(outer), len(targets.density.columns)), int)
+        for method, copies in product(POOLED, COPIES):
+            if noises and targets.seconds(method, copies) > MOST_SECONDS / 2000:
+                continue
+            twice = targets.pooled(method, outer, models, copies, generator).log_density
+            # The median leaves out the proposal's tails, where little of the posterior lies.
+            squares: list[float] = np.square(twice[::2] - twice[1::2]).tolist()
+            noises[method, copies] = median(math.inf if math.isnan(x) else x for x in squares)
+            if noises[method, copies] < NOISY:
+                break
+        method, copies = min(noises, key=noises.__getitem__)
+        return self._restart(replace(state, copies=copies), method)
 
     def _give_up(self, state: Progress, count: int, generator: np.random.Generator) -> Progress:
         """No draw had any weight, so the best estimate is Laplace's."""

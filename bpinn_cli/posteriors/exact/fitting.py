@@ -22,6 +22,8 @@ BANDWIDTH = 6.0
 """and its top frequency times its length scale is above this, which leaves out 1% of the prior."""
 SCORING_STEPS = 15
 MOST_TERMS = 600
+ALIKE = 4.0
+"""Posterior sds, within which two tunings are of one mode."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,12 @@ def fit(
     until: ndarray | float = math.inf,
     patience: int = 4,
     damping: float = 0.3,
+    apart: bool = False,
 ) -> Descent[Fit]:
-    """Noise levels are profiled, unless inner unknowns could then fit the noise itself."""
+    """Noise levels are profiled, unless inner unknowns could then fit the noise itself.
+
+    Points that are kept `apart` are not compared, so none is merged or given up.
+    """
     active, (location, scale) = density.active, density.unknowns.law(w)
     location, scale, until = location[:, active], scale[:, active], until + np.zeros(len(w))
     centres = np.zeros_like(scale) if anchors is None else anchors[:, active]
@@ -59,7 +65,8 @@ def fit(
         return Fit(x, at.upper, at.pull, at.energy, torch.from_numpy(points))
 
     counts = torch.ones(len(w), dtype=torch.long) if hits is None else torch.from_numpy(hits)
-    return descend(evaluate, first, counts, trials, patience, torch.from_numpy(until), damping)
+    kinds = torch.arange(len(w)) if apart else torch.from_numpy(until)
+    return descend(evaluate, first, counts, trials, patience, kinds, damping)
 
 
 def outer_roots(density: Density, at: Fit) -> ndarray:
@@ -89,8 +96,16 @@ class Tuned:
 
     @classmethod
     def of(cls, density: Density, w: ndarray, until: float = math.inf) -> Tuned:
-        linearised = Linearised(density, w, until)
-        return cls(linearised, *linearised.laplace(SCORING_STEPS))
+        return cls.each(density, w[None], until)[0]
+
+    @classmethod
+    def each(cls, density: Density, w: ndarray, until: float = math.inf) -> list[Tuned]:
+        predicted, slopes = density.linearise(w, until)
+        linearised = (
+            Linearised(density, point, until, (predicted[..., [index]], slopes[..., [index]]))
+            for index, point in enumerate(w)
+        )
+        return [cls(one, *one.laplace(SCORING_STEPS)) for one in linearised]
 
     def applied(self, w: ndarray) -> ndarray:
         """These points, with the hyperparameters and the noise levels that were found."""
@@ -123,3 +138,25 @@ class Tuned:
         density = self.linearised.density
         longer = density.at(replace(density.resolution, terms=self.wanted_terms()))
         return longer, longer.unknowns.adopt(w, density.unknowns)
+
+
+def has_population(density: Density) -> bool:
+    """Whether modes may differ in hyperparameters that say where the inner unknowns lie."""
+    return bool(density.unknowns.pooled) and not density.unknowns.coefficients
+
+
+def retuned(density: Density, w: ndarray, until: float = math.inf) -> tuple[Tuned, ndarray]:
+    """The first point's tuning, and the points with it, or with their own in a population."""
+    if not has_population(density):
+        return (tuned := Tuned.of(density, w[0], until)), tuned.applied(w)
+    each, points = Tuned.each(density, w, until), []
+    for index, own in enumerate(each):
+        # Points can meet, and be counted as one mode, only under the very same hyperparameters.
+        alike = (
+            other
+            for other in each[:index]
+            if np.linalg.norm(np.linalg.solve(other.root, own.centre - other.centre)) < ALIKE
+        )
+        each[index] = next(alike, own)
+        points.append(each[index].applied(w[[index]]))
+    return each[0], np.vstack(points)

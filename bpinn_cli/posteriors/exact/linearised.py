@@ -21,7 +21,7 @@ from bpinn_cli.noise.likelihoods import LOG_ROOT_TWO_PI
 from bpinn_cli.numerics.gauss_newton import least_squares
 from bpinn_cli.numerics.memory import BUDGET, batches
 from bpinn_cli.numerics.qr import log_determinant
-from bpinn_cli.posteriors.exact.density import Density, factor_of
+from bpinn_cli.posteriors.exact.density import Density
 from bpinn_cli.samplers.modes import SETTLED
 
 LONGEST_STEP = 1.0
@@ -42,11 +42,19 @@ class Inner:
 
 
 class Linearised:
-    def __init__(self, density: Density, mode: ndarray, until: float = math.inf) -> None:
+    """`known` is `Density.linearise` of the mode, if that is at hand."""
+
+    def __init__(
+        self,
+        density: Density,
+        mode: ndarray,
+        until: float = math.inf,
+        known: tuple[ndarray, ndarray] | None = None,
+    ) -> None:
         self.density, self.mode, unknowns = density, mode, density.unknowns
         self.inner, self.outer, self.active = unknowns.inner, unknowns.outer, density.active
         self.among = np.searchsorted(self.active, self.inner)
-        self.predicted, self.slopes = density.linearise(mode[None], until)
+        self.predicted, self.slopes = known or density.linearise(mode[None], until)
         self.workings, self.counts, self.levels, grams, constants = [], [], [], [], []
         for column in density.columns:
             shown, level = density.shown(column, until), column.levels(mode[None])
@@ -56,8 +64,8 @@ class Linearised:
                 self.workings.append(
                     working := column.likelihood.working(self.predicted, level, model, shown)
                 )
-                factor = torch.cat(factor_of(working, self.slopes), 1)[0]
-                grams.append(factor.T @ factor)
+                rows = np.hstack([working.apply(self.slopes)[..., 0], working.residual])
+                grams.append(torch.from_numpy(rows.T @ rows))
                 own = column.likelihood.log_likelihood(self.predicted, level, model, shown)[0]
                 constants.append(log_prior + own + float(grams[-1][-1, -1]) / 2)
         self.grams, self.constants = torch.stack(grams), np.array(constants)

@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from bpinn_cli.numerics.qr import log_determinant
 from bpinn_cli.posteriors.exact.density import Density
-from bpinn_cli.posteriors.exact.fitting import Fit, Tuned, fit, outer_roots
+from bpinn_cli.posteriors.exact.fitting import Fit, Tuned, fit, outer_roots, retuned
 from bpinn_cli.samplers.importance import normalised
 from bpinn_cli.samplers.mixture import Mixture
 from bpinn_cli.samplers.modes import SETTLED, Descent
@@ -62,14 +62,15 @@ def climb(density: Density, points: ndarray, hits: ndarray) -> tuple[Peaks | Non
         log_masses = (-descent.at.energy - log_determinant(descent.at.upper)).numpy()
         w = descent.at.w.numpy()
         return _ranked(w, descent, log_masses, w, outer_roots(density, descent.at)), density
+    passive = np.setdiff1d(density.unknowns.outer, density.active)
     for _ in range(8):
-        tuned = Tuned.of(density, descent.at.w[0].numpy())
-        w = descent.at.w.numpy()[:MOST_TUNED]
-        moves = np.linalg.solve(
-            tuned.root, (tuned.applied(w[:1]) - w[:1])[0, density.unknowns.outer]
-        )
-        longer, w = tuned.lengthened(tuned.applied(w))
-        if longer is density and np.abs(moves).max(initial=0) < 1:
+        before = descent.at.w.numpy()[:MOST_TUNED]
+        tuned, w = retuned(density, before)
+        moves = np.linalg.solve(tuned.root, (w - before)[0, density.unknowns.outer])
+        longer, w = tuned.lengthened(w)
+        # Points that have only now come to share their hyperparameters may yet meet.
+        was, now = (len(np.unique(p[:, passive], axis=0)) for p in (before, w))
+        if longer is density and np.abs(moves).max(initial=0) < 1 and was <= now:
             break
         if longer is not density:
             longer = longer.at(longer.model.adapted(w[:1]))

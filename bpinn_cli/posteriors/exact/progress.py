@@ -37,6 +37,7 @@ class Progress(State):
     proposal: Mixture | None = None
     emulator: Emulator | None = None
     emulations: int = 0
+    copies: int = 1
     rounds: list[Round] = field(default_factory=list)
     drawn: int = 0
     seconds: float = 0.0

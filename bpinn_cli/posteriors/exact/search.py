@@ -15,7 +15,7 @@ from numpy import ndarray
 
 from bpinn_cli.numerics.random import Random
 from bpinn_cli.posteriors.exact.density import Density
-from bpinn_cli.posteriors.exact.fitting import Fit, Tuned, fit
+from bpinn_cli.posteriors.exact.fitting import Fit, fit, has_population, retuned
 from bpinn_cli.samplers.modes import Descent, promising, spread_over_prior
 from bpinn_cli.solvers.exact.solver import Resolution
 from bpinn_cli.solvers.exact.unknowns import BROAD, Vague
@@ -53,7 +53,14 @@ def _spread(density: Density, count: int, random: Random) -> tuple[ndarray, ndar
         for f in functions
         if f in density.problem.fields
     }
-    free = np.union1d(np.intersect1d(density.active, unknowns.outer), list(levels)).astype(int)
+    # Those that place a population, and not those that spread it.
+    centres = [
+        unknowns.index[symbol.name]
+        for prior in unknowns.pooled.values()
+        for symbol in prior.arguments[0].free_symbols
+    ]
+    free = np.intersect1d(density.active, unknowns.outer)
+    free = np.union1d(free, [*levels, *centres]).astype(int)
     z = np.zeros((count if len(free) else 1, unknowns.size))
     z[:, free] = spread_over_prior(len(z), len(free), random).numpy()
     # Priors that were made broad to be safe are searched near the size of the data.
@@ -127,10 +134,10 @@ def first_window(density: Density) -> float:
         return math.inf
     times, unknowns = np.sort(density.times), density.unknowns
     structure = density.equations.structures[0]
-    numbers = len(np.setdiff1d(density.active, unknowns.inner))
+    # Every experiment needs rows for all the numbers that it feels.
+    needed = sum(2 * int((own < len(unknowns.index)).sum()) + 4 for own in density.model.influences)
     rows = max(
-        2 * numbers
-        + 4
+        needed
         + 3
         * sum(
             unknowns.terms[f]
@@ -196,7 +203,9 @@ def advance(
     """Fit the present window, let the solver's resolution catch up, and open the next window."""
     is_last, has_inner = math.isinf(search.window), len(density.unknowns.inner) > 0
     trials = 12 if is_last and is_cheap else 8 if is_last or not is_cheap else 4
-    for _ in range(8):
+    for done in range(8):
+        # Each start's population is still that of its guess, so its energy says nothing yet.
+        is_raw = not done and has_population(density) and len(search.points) > 1
         descent = fit(
             density,
             search.points,
@@ -205,6 +214,7 @@ def advance(
             anchors=search.anchors,
             until=search.until,
             patience=trials if is_cheap and not has_inner else 2,
+            apart=is_raw,
         )
         search, before = _moved(search, descent), density.resolution
         if not len(search.points):
@@ -212,19 +222,18 @@ def advance(
         best = int(np.argmin(search.until))
         is_settled = True
         if has_inner:
-            tuned = Tuned.of(density, search.points[best], search.window)
-            is_settled = (
+            tuned, points = retuned(density, search.points, search.window)
+            is_settled = not is_raw and (
                 float(descent.at.decrement[best]) < 2 + len(density.active) / 4
                 and tuned.log_mass > -math.inf
             )
             levels = [
-                column.levels(search.points[best, None])
-                / column.levels(tuned.applied(search.points[best, None]))
+                column.levels(search.points[best, None]) / column.levels(points[best, None])
                 for column in density.columns
             ]
             old, (density, points) = (
                 density.unknowns,
-                tuned.lengthened(tuned.applied(search.points)),
+                tuned.lengthened(points),
             )
             search = replace(
                 search, points=points, anchors=density.unknowns.adopt(search.anchors, old)

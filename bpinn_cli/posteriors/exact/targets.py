@@ -3,7 +3,8 @@
 With inner unknowns, each point also gets a draw of those, and its density is an unbiased estimate.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -15,13 +16,17 @@ from bpinn_cli.posteriors.exact.density import Density
 from bpinn_cli.posteriors.exact.emulator import Emulator
 from bpinn_cli.posteriors.exact.linearised import Linearised
 from bpinn_cli.posteriors.exact.peaks import Peaks
+from bpinn_cli.posteriors.exact.pooling import Pooling, owners_of
 from bpinn_cli.samplers.importance import Weighed
 from bpinn_cli.samplers.mixture import Mixture
 from bpinn_cli.solvers.exact.model import WORTH_A_FORK
 
-type Method = Literal["linear", "emulated", "exact", "implicit"]
-"""The first two solve nothing. `implicit` draws the inner unknowns with the true predictions."""
+type Method = Literal["linear", "emulated", "exact", "implicit", "pooled", "sketched"]
+"""The first two solve nothing. `implicit` draws the inner unknowns with the true predictions.
+The last two choose among several copies of each experiment's, by solves or by polynomials.
+"""
 
+POOLED: tuple[Method, ...] = ("sketched", "pooled")
 RTO_JACOBIANS = 4
 
 
@@ -32,19 +37,24 @@ class Targets:
         has_mesh = any(density.resolution.edges)
         self.leader = peaks.points[0] if has_mesh and len(peaks.weighty) == 1 else None
         self._linearised: dict[int, Linearised] = {}
+        self._poolings: dict[int, Pooling] = {}
+        self.owners = owners_of(density)
 
     def linearised(self, index: int = 0) -> Linearised:
         if index not in self._linearised:
             self._linearised[index] = Linearised(self.density, self.peaks.points[index])
         return self._linearised[index]
 
-    def seconds(self, method: Method) -> float:
+    def seconds(self, method: Method, copies: int = 1) -> float:
         """An estimate, for each point."""
         (lead, follow), inner = self.density.model.seconds(), len(self.unknowns.inner)
         algebra = 2e-6 + 1e-8 * inner**2 * (1 + inner / 500)
         models = sum(
             len(c.likelihood.values) * len(c.likelihood.models) for c in self.density.columns
         )
+        if method in POOLED:
+            each = lead if method == "pooled" else 1e-6 * len(self.density.model.solvers)
+            return algebra + lead + copies * (each + 6e-9 * models)
         if method == "implicit":
             return RTO_JACOBIANS * (
                 lead
@@ -64,14 +74,10 @@ class Targets:
             [np.log(own[chosen]) for own, chosen in zip(shares, drawn, strict=True)], 0
         )
 
-    def by_mode(self, outer: ndarray) -> list[tuple[Linearised, ndarray]]:
-        """The points in batches, each with the linearisation at the nearest mode."""
-        laws = self.peaks.laws.take(np.arange(len(self.peaks.weighty)))
-        nearest, found = laws.terms(outer).argmax(0), []
-        for index in np.unique(nearest).tolist():
-            rows, linearised = np.flatnonzero(nearest == index), self.linearised(index)
-            found += [(linearised, rows[some]) for some in linearised.batches(len(rows))]
-        return found
+    def _nearest(self, outer: ndarray) -> list[tuple[int, ndarray]]:
+        """Each mode, with the points that are nearest to it."""
+        nearest = self.peaks.laws.take(np.arange(len(self.peaks.weighty))).terms(outer).argmax(0)
+        return [(index, np.flatnonzero(nearest == index)) for index in np.unique(nearest).tolist()]
 
     def completed(
         self,
@@ -82,7 +88,11 @@ class Targets:
     ) -> tuple[ndarray, ndarray, ndarray]:
         """Whole points z, the log density of their inner draws, and the linear model's marginal."""
         noise = generator.standard_normal((len(outer), len(self.unknowns.inner)))
-        jobs = self.by_mode(outer)
+        jobs = [
+            (self.linearised(index), rows[some])
+            for index, rows in self._nearest(outer)
+            for some in self.linearised(index).batches(len(rows))
+        ]
         seconds = len(outer) * self.seconds("implicit" if implicitly else "linear")
         if implicitly:
             room = max(1, min(len(outer) // 2, BUDGET // jobs[0][0].slopes.size))
@@ -94,7 +104,8 @@ class Targets:
             draw = linearised.draw_implicitly if implicitly else linearised.draw
             return *draw(given, noise[rows]), given.log_marginal
 
-        z, log_inner, log_marginal = _gathered(job, jobs, seconds)
+        found = map_in_processes(job, jobs) if seconds > WORTH_A_FORK else list(map(job, jobs))
+        z, log_inner, log_marginal = _in_order(found, jobs)
         return z, log_inner, log_marginal
 
     def exact(
@@ -126,6 +137,33 @@ class Targets:
         total, z, models, failed, reported = map(np.concatenate, zip(*parts, strict=True))
         return Weighed(total, failed, {"z": z, "models": models, "reported": reported})
 
+    def pooled(
+        self,
+        method: Method,
+        outer: ndarray,
+        models: ndarray,
+        copies: int,
+        generator: np.random.Generator,
+    ) -> Weighed:
+        assert self.owners is not None
+        size = copies * (self.density.model.size + self.unknowns.size) + len(self.owners) ** 2 // 2
+        jobs, found = [], []
+        for index, rows in self._nearest(outer):
+            if index not in self._poolings:
+                law = self.peaks.laws.take(np.array([index]))
+                self._poolings[index] = Pooling(self.linearised(index), law, self.owners)
+            # A solve has a high fixed cost for each experiment, and a sketch has none.
+            for some in batches(len(rows), size, BUDGET * (2 if method == "pooled" else 1)):
+                jobs.append((index, own := rows[some]))
+                found.append(
+                    self._poolings[index](
+                        outer[own], models[own], copies, method == "sketched", generator
+                    )
+                )
+        z, rise, failed = _in_order(found, jobs)
+        weighed = self.exact(z, models, generator)
+        return Weighed(weighed.log_density + rise, weighed.failed | failed, weighed.kept)
+
     def in_terms_of(self, method: Method, laws: Mixture) -> Mixture:
         """Laplace's approximations, for the variables that a method's target takes."""
         if method == "linear" or len(self.unknowns.inner):
@@ -152,20 +190,18 @@ class Targets:
         outer: ndarray,
         generator: np.random.Generator,
         emulator: Emulator | None,
+        copies: int = 1,
     ) -> Weighed:
         if method != "linear" and not len(self.unknowns.inner):
             return self.exact(outer, None, generator, emulator)
         models, log_chance = self.models(len(outer), generator)
+        if method in POOLED:
+            weighed = self.pooled(method, outer, models, copies, generator)
+            return replace(weighed, log_density=weighed.log_density - log_chance)
+        z, log_inner, log_marginal = self.completed(outer, models, generator, method == "implicit")
         if method == "linear":
-
-            def marginal(work: tuple[Linearised, ndarray]) -> tuple[ndarray]:
-                return (work[0].given(outer[work[1]], models[work[1]]).log_marginal,)
-
-            (total,) = _gathered(marginal, self.by_mode(outer), len(outer) * self.seconds(method))
-            return Weighed(
-                total - log_chance, np.zeros(len(outer), bool), {"outer": outer, "models": models}
-            )
-        z, log_inner, _ = self.completed(outer, models, generator, method == "implicit")
+            kept = {"z": z, "models": models, "linear": log_inner + log_marginal}
+            return Weighed(log_marginal - log_chance, np.zeros(len(outer), bool), kept)
         weighed = self.exact(z, models, generator)
         return Weighed(
             weighed.log_density - log_inner - log_chance,
@@ -174,12 +210,9 @@ class Targets:
         )
 
 
-def _gathered(
-    job: Callable[[tuple[Linearised, ndarray]], tuple[ndarray, ...]],
-    jobs: Sequence[tuple[Linearised, ndarray]],
-    seconds: float,
+def _in_order(
+    found: Sequence[tuple[ndarray, ...]], jobs: Sequence[tuple[object, ndarray]]
 ) -> list[ndarray]:
     """The jobs' results, back in the order of the points."""
-    found = map_in_processes(job, jobs) if seconds > WORTH_A_FORK else list(map(job, jobs))
     order = np.argsort(np.concatenate([rows for _, rows in jobs]))
     return [np.concatenate(parts)[order] for parts in zip(*found, strict=True)]

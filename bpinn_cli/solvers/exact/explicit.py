@@ -24,6 +24,8 @@ STRICTER = 0.1
 """An implicit step's end is far more exact than its tolerance, and this method's is not."""
 UNSTABLE = 3.0
 """Step times stiffness. The method is stable up to about 6, and near that its steps stall."""
+WILD = 3.8
+"""Step times a mode's rate. The error estimate has zeros from 4.0 on, where the error is 10%."""
 STIFF_STEPS = 60
 """A stiff group with more steps than this to go is quicker by the implicit method."""
 
@@ -105,6 +107,8 @@ class Explicit:
         # The last two stages of the step are both at its end, so their ratio is a stiffness.
         pushed = np.abs((leaders[END] - leaders[END - 1]) * weights).max((0, 1))
         moved = np.abs((states[END] - states[END - 1])[:, :, 0] * weights).max((0, 1))
+        is_wild = (h * pushed > WILD * moved) & (moved > 1)
+        error = np.where(is_wild, np.maximum(error, (h * pushed / moved / WILD) ** 8 + 1), error)
         is_stiff = (h * pushed > UNSTABLE * moved) & (moved > 1e-3) & (error <= 1)
 
         def finish() -> tuple[ndarray, list[ndarray], ndarray]:

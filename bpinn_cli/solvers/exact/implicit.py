@@ -66,7 +66,7 @@ class Implicit:
                 weight = None if pace.tangent else self._weight_of_top(weights, h)
                 every = self._follow(levels[0], front.state, own, exact, widths, weight)
             trend = (every[0][:, -1, 0] - every[0][:, -2, 0]) / (h * (1 - self.method.nodes[-2]))
-            return self._nodes(every, front.state), [level[:, -1] for level in every], trend
+            return self.nodes(every, front.state), [level[:, -1] for level in every], trend
 
         return Trial(np.where(is_solved, error, np.nan), sizes, finish)
 
@@ -76,7 +76,7 @@ class Implicit:
         changes *= h
         return changes
 
-    def _levels(self, top: ndarray, state: ndarray, h: ndarray) -> list[ndarray]:
+    def levels(self, top: ndarray, state: ndarray, h: ndarray) -> list[ndarray]:
         levels = [top]
         for start in state[1:]:
             levels.append(self._integrate(self.method.integral, levels[-1], h))
@@ -152,7 +152,7 @@ class Implicit:
         top = state[0][:, None] + front.memory[:, None, None] * (
             self.method.nodes[:, None, None] * h
         )
-        levels, last = self._levels(top, state, h), np.full(len(h), np.nan)
+        levels, last = self.levels(top, state, h), np.full(len(h), np.nan)
         is_stale = solve is None
         for iteration in range(NEWTON_STEPS):
             values = system.read(levels, given)
@@ -160,7 +160,7 @@ class Implicit:
                 solve = system.factor(values, h)
             change = solve(system.residual(values, top.shape))
             top -= change
-            levels = self._levels(top, state, h)
+            levels = self.levels(top, state, h)
             if iteration < 2:
                 weights, sizes = self._weights(levels, front, h, tolerance)
                 weight = self._weight_of_top(weights, h)
@@ -180,7 +180,7 @@ class Implicit:
         assert solve
         return levels, solve, is_converged, weights, sizes
 
-    def _nodes(self, levels: list[ndarray], state: ndarray) -> ndarray:
+    def nodes(self, levels: list[ndarray], state: ndarray) -> ndarray:
         """The fields' own coefficients at the start and the stages: (n, S + 1, C, G)."""
         nodes = np.empty((len(self.orders), self.method.stages + 1, *levels[0].shape[2:]))
         for order in set(self.layout.time_orders.tolist()):
@@ -203,7 +203,7 @@ class Implicit:
         weights: ndarray | None,
     ) -> list[ndarray]:
         def correction(top: ndarray) -> ndarray:
-            values = self.system.read(self._levels(top, state, h), given)
+            values = self.system.read(self.levels(top, state, h), given)
             return solve(self.system.residual(values, top.shape))
 
-        return self._levels(follow(correction, top, state.shape[2], weights), state, h)
+        return self.levels(follow(correction, top, state.shape[2], weights), state, h)

@@ -15,6 +15,8 @@ NEGLIGIBLE = 1e-9
 """
 BLOW_UP = 1e15
 """A solve is given up at this many times the larger of one and a field's typical size."""
+START = "start()"
+"""The name under which a batch may bring its first state."""
 
 
 class Marcher:
@@ -27,14 +29,18 @@ class Marcher:
         self.nudge = 1e-12 * (upper - self.lower) + 8 * np.spacing(max(abs(self.lower), abs(upper)))
         """How far from a switch its two sides are evaluated. Knots within a few of it coincide."""
 
+    def initial(self, batch: Batch, breaks: ndarray) -> ndarray:
+        if START in batch.values:
+            return batch.values[START].copy()
+        times = {self.time: np.full((1, 1, 1, 1), self.lower + self.nudge)}
+        return self.start(batch, times, breaks)
+
     def _begin(self, batch: Batch, knots: ndarray, breaks: ndarray, pace: Pace) -> Front:
         groups = batch.groups
         if self.events.events:
             # A moment before the start, so that a measurement there sees the state before an event.
             knots = np.concatenate([knots[:1] - 1e3 * self.nudge, knots])
-        state = self.start(
-            batch, {self.time: np.full((1, 1, 1, 1), self.lower + self.nudge)}, breaks
-        )
+        state = self.initial(batch, breaks)
         state[0] = np.nan_to_num(state[0], posinf=0.0, neginf=0.0)
         peak = np.array(
             [self.allowance.largest(np.abs(state[i, :, 0])) for i in self.allowance.watched]

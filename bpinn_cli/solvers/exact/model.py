@@ -2,9 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from itertools import chain
 
 import numpy as np
 from numpy import ndarray
@@ -19,6 +20,7 @@ from bpinn_cli.solvers.exact.queries import Query
 from bpinn_cli.solvers.exact.solution import Solution
 from bpinn_cli.solvers.exact.solver import FIRST_TOLERANCE, Resolution, Solver
 from bpinn_cli.solvers.exact.splines import Mesh
+from bpinn_cli.solvers.exact.stacks import Stack, kind_of
 from bpinn_cli.solvers.exact.structure import analyse
 from bpinn_cli.solvers.exact.typical import Typical
 from bpinn_cli.solvers.exact.unknowns import Priors, Unknowns
@@ -26,6 +28,10 @@ from bpinn_cli.solvers.exact.unknowns import Priors, Unknowns
 FIRST_TERMS = 17
 WORTH_A_FORK = 0.2
 """Estimated seconds. Estimates come from counts and never from a clock, so that runs repeat."""
+PYTHON_STEP = 5e-4
+"""Estimated seconds that a step costs, however small its batch."""
+STACKED = 2500
+"""In a batch of this many solves that cost is already the smaller part."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,16 @@ class Output:
     expression: Expr
     points: Tensor
     columns: Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A solve of one experiment. `points` makes its (C, G, unknowns) w, and `size` is C G."""
+
+    part: int
+    points: Callable[[], ndarray]
+    size: int
+    until: ndarray | float
 
 
 class Equations:
@@ -66,11 +82,22 @@ class Equations:
     def solver(self, part: int, resolution: Resolution) -> Solver:
         return self._solver(part, resolution.edges[part], tuple(resolution.terms.items()))
 
+    @cached_property
+    def stacks(self) -> dict[int, Stack]:
+        """Of each experiment that is solved with others."""
+        kinds: dict[Hashable, dict[int, Solver]] = {}
+        if len(self.structures) > 1 and not self.priors.functions:
+            for part, structure in enumerate(self.structures):
+                if not structure.space:
+                    solver = self._solver(part, (), ())
+                    kinds.setdefault(kind_of(solver), {})[part] = solver
+        stacks = [Stack(members) for members in kinds.values() if len(members) > 1]
+        return {part: stack for stack in stacks for part in stack.members}
+
     def batch(self, part: int, values: Mapping[str, ndarray], shape: tuple[int, ...]) -> Batch:
         """The experiment's own view of the values, which are (C, G) or (terms, C, G)."""
         aliases = self.priors.aliases[part]
-        others = {name for own in self.priors.aliases for name in own.values()}
-        named = {name: own for name, own in values.items() if name not in others}
+        named = {name: own for name, own in values.items() if name not in self.priors.local}
         named |= {own: values[name] for own, name in aliases.items()}
         return Batch({name: np.ascontiguousarray(own) for name, own in named.items()}, *shape)
 
@@ -161,6 +188,10 @@ class Model:
             sum(own.stop - own.start for own, *_ in self.queries[part]),
         )
         size, steps = solver.layout.size * solver.stages, self.resolution.steps
+        if solver.invariant:
+            return 1e-6 * (8000 + 0.06 * steps * size + 0.3 * rows), 1e-6 * (
+                0.012 * steps * size + 0.03 * rows
+            )
         if solver.mesh:
             return 1e-6 * (steps * (30 + size) + 0.3 * rows), 1e-6 * (
                 0.1 * steps * size + 0.03 * rows
@@ -177,18 +208,46 @@ class Model:
         """How many solutions are held at once."""
         return self.solvers[part].room(self.resolution.steps)
 
-    def solve(
-        self, part: int, w: ndarray, until: ndarray | float = math.inf, tangent: bool = False
-    ) -> Solution:
-        """For w of shape (C, G, unknowns)."""
-        batch = self.equations.batch(part, self.unknowns.values(w), w.shape[:2])
-        most = max(self.most_steps, 8 * self.resolution.steps)
-        return self.solvers[part].solve(batch, self.resolution, until, most, tangent)
+    def _solutions(self, jobs: Sequence[Job], tangent: bool) -> list[Solution]:
+        """Of one job, or of several whose experiments are in one stack."""
+        most, given = max(self.most_steps, 8 * self.resolution.steps), []
+        for job in jobs:
+            w = job.points()
+            values = self.unknowns.values(w, job.part)
+            given.append((job.part, self.equations.batch(job.part, values, w.shape[:2]), job.until))
+        part, batch, until = given[0]
+        if len(jobs) > 1:
+            return self.equations.stacks[part].solve(given, self.resolution, most, tangent)
+        return [self.solvers[part].solve(batch, self.resolution, until, most, tangent)]
 
-    def _evaluate(
-        self, part: int, w: ndarray, until: ndarray | float, tangent: bool = False
-    ) -> list[ndarray]:
-        solution = self.solve(part, w, until, tangent)
+    def _map[Found](
+        self,
+        function: Callable[[int, Solution], Found],
+        jobs: Sequence[Job],
+        tangent: bool = False,
+        seconds: float = 0.0,
+    ) -> list[Found]:
+        """`function` of each job's experiment and solution. `seconds` is their arithmetic."""
+        bundles: list[list[int]] = []
+        open_bundles: dict[Stack | None, list[int]] = {}
+        for index, job in enumerate(jobs):
+            stack = self.equations.stacks.get(job.part)
+            own = open_bundles.get(stack, []) if stack else []
+            if not own or (len(own) + 1) * job.size > min(STACKED, self.room(job.part)):
+                bundles.append(own := [])
+                open_bundles[stack] = own
+            own.append(index)
+
+        def work(bundle: list[int]) -> list[Found]:
+            solutions = self._solutions([jobs[index] for index in bundle], tangent)
+            return [function(jobs[i].part, own) for i, own in zip(bundle, solutions, strict=True)]
+
+        seconds += len(bundles) * self.resolution.steps * PYTHON_STEP * (len(self.solvers) > 1)
+        found = map_in_processes(work, bundles) if seconds > WORTH_A_FORK else map(work, bundles)
+        by_job = dict(zip(chain(*bundles), chain(*found), strict=True))
+        return [by_job[index] for index in range(len(jobs))]
+
+    def _evaluate(self, part: int, solution: Solution) -> list[ndarray]:
         return [query(solution, rows) for _, query, rows in self.queries[part]]
 
     def _shares(self, count: int, room: int, seconds: float) -> list[slice]:
@@ -197,15 +256,6 @@ class Model:
             min(room, math.ceil(count / 2))
             if seconds > WORTH_A_FORK and len(self.solvers) == 1
             else room,
-        )
-
-    def _map[Job](
-        self, function: Callable[[Job], list[ndarray]], jobs: list[Job], seconds: float
-    ) -> list[list[ndarray]]:
-        return (
-            map_in_processes(function, jobs)
-            if seconds > WORTH_A_FORK
-            else list(map(function, jobs))
         )
 
     def predict(
@@ -225,18 +275,15 @@ class Model:
             for some in self._shares(len(w), self.room(p), seconds)
         ]
 
-        def job(work: tuple[int, slice]) -> list[ndarray]:
-            part, some = work
-            if leader is None:
-                return [rows[:, 0] for rows in self._evaluate(part, w[None, some], until)]
-            return [
-                rows[:, 1:, 0]
-                for rows in self._evaluate(part, np.vstack([leader, w[some]])[:, None], until)
-            ]
+        def points(some: slice) -> ndarray:
+            return w[None, some] if leader is None else np.vstack([leader, w[some]])[:, None]
 
-        for (part, some), found in zip(jobs, self._map(job, jobs, seconds), strict=True):
+        work = [Job(p, partial(points, some), some.stop - some.start, until) for p, some in jobs]
+        for (part, some), found in zip(
+            jobs, self._map(self._evaluate, work, False, seconds), strict=True
+        ):
             for (rows, *_), values in zip(self.queries[part], found, strict=True):
-                result[rows, some] = values
+                result[rows, some] = values[:, 0] if leader is None else values[:, 1:, 0]
         if leader is not None and (is_lost := np.isnan(result).any(0)).any():
             result[:, is_lost] = self.predict(w[is_lost], until)
         return result
@@ -262,15 +309,23 @@ class Model:
                     (part, columns[chosen], some) for some in self._shares(len(w), room, seconds)
                 ]
 
-        def job(work: tuple[int, ndarray, slice]) -> list[ndarray]:
-            part, columns, some = work
+        def points(columns: ndarray, some: slice) -> ndarray:
             moved = w[None, some].repeat(len(columns) + 1, 0)
             moved[np.arange(len(columns)) + 1, :, wanted[columns]] += steps[some, wanted[columns]].T
-            return self._evaluate(
-                part, moved, until[some] if np.ptp(until.clip(max=1e300)) else until[0], True
-            )
+            return moved
 
-        for (part, columns, some), found in zip(jobs, self._map(job, jobs, seconds), strict=True):
+        work = [
+            Job(
+                part,
+                partial(points, columns, some),
+                (1 + len(columns)) * (some.stop - some.start),
+                until[some] if np.ptp(until.clip(max=1e300)) else until[0],
+            )
+            for part, columns, some in jobs
+        ]
+        for (part, columns, some), found in zip(
+            jobs, self._map(self._evaluate, work, True, seconds), strict=True
+        ):
             for (rows, *_), values in zip(self.queries[part], found, strict=True):
                 outputs[rows, some] = values[:, 0]
                 values[:, 1:] -= values[:, :1]
@@ -280,22 +335,25 @@ class Model:
 
     def adapted(self, w: ndarray, until: float = math.inf) -> Resolution:
         """With meshes that suit the solutions at these points, and the steps that those took."""
-        edges, steps, is_stiff = list(self.resolution.edges), 1, False
+
+        def suited(part: int, solution: Solution) -> tuple[tuple[float, ...], int, bool]:
+            solver, edges, steps = self.solvers[part], self.resolution.edges[part], solution.steps
+            if not (len(steps.groups) and np.isfinite(steps.nodes).all()):
+                return edges, 1, solution.is_stiff
+            if solver.mesh:
+                # Too few elements at a front can make the solution blow up.
+                is_cut = solver.knots is not None and solution.reach < min(
+                    until, solver.knots.interval[1]
+                )
+                edges = solver.adapted_mesh(
+                    solution, self.resolution.space_tolerance / (1 + 99 * is_cut)
+                )
+            return edges, int(np.bincount(steps.groups).max()), solution.is_stiff
+
         afresh = self.at(replace(self.resolution, is_stiff=False))
-        for part, solver in enumerate(self.solvers):
-            solution = afresh.solve(part, w[None], until)
-            is_stiff |= solution.is_stiff
-            if len(solution.steps.groups) and np.isfinite(solution.steps.nodes).all():
-                steps = max(steps, int(np.bincount(solution.steps.groups).max()))
-                if solver.mesh:
-                    # Too few elements at a front can make the solution blow up.
-                    is_cut = solver.knots is not None and solution.reach < min(
-                        until, solver.knots.interval[1]
-                    )
-                    edges[part] = solver.adapted_mesh(
-                        solution, self.resolution.space_tolerance / (1 + 99 * is_cut)
-                    )
-        return replace(self.resolution, edges=tuple(edges), steps=steps, is_stiff=is_stiff)
+        jobs = [Job(part, lambda: w[None], len(w), until) for part in range(len(self.solvers))]
+        edges, steps, are_stiff = zip(*afresh._map(suited, jobs), strict=True)
+        return replace(self.resolution, edges=edges, steps=max(steps), is_stiff=any(are_stiff))
 
 
 def finer_in_time(resolution: Resolution) -> Resolution:

@@ -38,8 +38,13 @@ class Series:
             phases = (np.arange(self.size) % 2) * math.pi / 2
         else:
             phases = frequencies * MARGIN * (self.upper - self.lower)
-        angles = (places[..., None] - self.lower) * frequencies + (phases + order * math.pi / 2)
-        return np.cos(angles) * frequencies**order if order else np.cos(angles)
+        # Powers of one turn cost a fraction of as many cosines.
+        multiples = np.rint(frequencies / frequencies[1]).astype(int)
+        turn = np.exp(1j * frequencies[1] * (places[..., None] - self.lower))
+        powers = np.cumprod(np.where(np.arange(multiples[-1] + 1), turn, 1), -1)
+        powers = powers[..., multiples] if self.periodic else powers
+        powers *= np.exp(1j * phases) * (1j * frequencies) ** order
+        return np.ascontiguousarray(powers.real)
 
     def __call__(self, coefficients: ndarray, places: ndarray, order: int = 0) -> ndarray:
         """(J, C, G) coefficients at places (P, S, C or 1, G or 1)."""

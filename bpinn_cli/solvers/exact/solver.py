@@ -16,6 +16,7 @@ from bpinn_cli.solvers.exact import meshing
 from bpinn_cli.solvers.exact.explicit import Explicit, rates_of
 from bpinn_cli.solvers.exact.givens import Batch, Givens, Setting
 from bpinn_cli.solvers.exact.implicit import Implicit
+from bpinn_cli.solvers.exact.invariant import Grid, Invariant, kinds_of
 from bpinn_cli.solvers.exact.jumps import check_events
 from bpinn_cli.solvers.exact.marching import Marcher
 from bpinn_cli.solvers.exact.queries import Query
@@ -33,6 +34,9 @@ FIRST_TOLERANCE = 1e-3
 LEAST_STEPS = 6
 FEW_KNOTS = 40
 SMALL_SYSTEM = 6
+MANY_KNOTS = 500
+"""From here on, ordinary equations spend more on Python's steps than on a batch's arithmetic."""
+MOST_WIDTHS = 24
 
 
 @dataclass(frozen=True)
@@ -108,8 +112,28 @@ class Solver:
         return Marcher(self.layout, self.typical)
 
     @cached_property
+    def invariant(self) -> Invariant | None:
+        """For a linear system whose steps are set by its forcing, and so are mostly alike."""
+        if not self.knots or self.moves or self.setting.problem.events or not self.layout.depth:
+            return None
+        is_long = self.knot_count > (FEW_KNOTS if self.mesh else MANY_KNOTS) or bool(
+            self.mesh and math.isfinite(self._longest(self.knots.coordinate, 1.0))
+        )
+        if not (is_long and self.system.is_constant):
+            return None
+        is_regular = len(kinds_of(self._segments.widths)[0]) <= MOST_WIDTHS
+        return Invariant(self.system, self.marcher) if is_regular else None
+
+    @cached_property
+    def _segments(self) -> Grid:
+        assert self.knots
+        knots = self.knots.fixed
+        knots = knots[np.diff(knots, prepend=-math.inf) > 4 * self.marcher.nudge]
+        return Grid(knots[:-1], np.diff(knots), np.ones(len(knots) - 1, bool))
+
+    @cached_property
     def explicit(self) -> Explicit | None:
-        rates = rates_of(self.layout)
+        rates = None if self.invariant else rates_of(self.layout)
         return Explicit(self.layout, self.marcher.allowance, rates) if rates else None
 
     def _longest(self, coordinate: str, waves: float) -> float:
@@ -135,6 +159,16 @@ class Solver:
             return solve_steady(self.system, self.typical, batch, breaks, tangent)
         marcher, explicit = self.marcher, None if resolution.is_stiff else self.explicit
         span = marcher.allowance.span
+        if self.invariant:
+            longest = min(span / LEAST_STEPS, self._longest(marcher.time, 0.5))
+            grid = self._segments.divided(np.ceil(self._segments.widths / longest).astype(int))
+            grid = grid.take(grid.starts <= max(np.max(until), marcher.lower))
+            # A tenth of the tolerance halves every step, so no check can miss one.
+            division = math.ceil((FIRST_TOLERANCE / resolution.time_tolerance) ** 0.3)
+            steps = self.invariant(
+                batch, grid, breaks, FIRST_TOLERANCE, most + 3 * len(grid.starts), division
+            )
+            return Solution(self.layout, batch, breaks, steps, 8 * marcher.nudge, True)
 
         def march(method: Stepper, batch: Batch, until: ndarray | float) -> tuple[Steps, ndarray]:
             assert self.knots

@@ -84,6 +84,7 @@ class Block:
         setting, self.space = layout.setting, layout.structure.space
         expressions = [setting.linked(expression) for expression in expressions]
         jets, self.places = setting.state_jets(*expressions), places
+        self.expressions = expressions
         self._placed: tuple[ndarray, Values] | None = None
         self.readings = [layout.reading(jet, places) for jet in jets]
         self.rows = [

@@ -14,7 +14,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from bpinn_cli.problem.priors import DependentPrior, Prior
+from bpinn_cli.problem.priors import DependentPrior, Prior, values_of
 from bpinn_cli.problem.schema import FunctionPrior, Problem
 from bpinn_cli.solvers.exact.series import MARGIN, Series
 from bpinn_cli.solvers.exact.structure import Missing, Structure
@@ -125,6 +125,8 @@ class Priors:
                     self.functions[name] = _function(
                         problem, structure, along, level, size, is_positive, stated, FIELD_FEATURES
                     )
+        self.local = {name for own in self.aliases for name in own.values()}
+        """What belongs to one experiment."""
 
     def _add_missing(
         self, name: str, missing: Missing, part: Problem, structure: Structure
@@ -196,27 +198,40 @@ class Unknowns:
         self.pooled = {
             n: p for n, p in each.items() if isinstance(p, DependentPrior) and p.is_located
         }
-        many = each if len(self.problem.experiments) > FEW_EXPERIMENTS else self.pooled
+        self._pools: dict[DependentPrior, list[int]] = {}
+        for name, prior in self.pooled.items():
+            self._pools.setdefault(prior, []).append(self.index[name])
+        is_many = len(self.problem.experiments) > FEW_EXPERIMENTS
+        many = [*each, *priors.numbers] if is_many else self.pooled
         self.inner = np.array(
             [*(self.index[name] for name in many), *range(len(self.index), self.size)], int
         )
         self.outer = np.setdiff1d(np.arange(self.size), self.inner)
+        self._shared = [name for name in self.index if name not in priors.local]
+        used = {
+            s.name for p in self.problem.parts for e in p.all_expressions for s in e.free_symbols
+        }
+        for name, stated in self.stated.items():
+            if isinstance(stated, DependentPrior) and name not in self.pooled:
+                used.update(stated.parents)
+        unused = {name for prior in self._pools for name in prior.parents} - used
+        self._felt = [name for name in self._shared if name not in unused]
 
-    def _numbers(self, z: ndarray) -> dict[str, Tensor]:
-        given = torch.from_numpy(z)
-        own = {name: prior.value(given[..., self.index[name]]) for name, prior in self.own.items()}
-        return self.problem.values(given[..., : len(self.stated)]) | own
+    def _numbers(self, z: ndarray, names: Sequence[str]) -> dict[str, Tensor]:
+        """None of these may be pooled, and they must include whatever their priors use."""
+        given, index = torch.from_numpy(z), self.index
+        stated = {name: self.stated[name] for name in names if name in self.stated}
+        own = {n: self.own[n].value(given[..., index[n]]) for n in names if n in self.own}
+        return values_of(stated, given[..., [index[name] for name in stated]]) | own
 
     def law(self, z: ndarray) -> tuple[ndarray, ndarray]:
         """The location and the scale of w, which depend on the outer unknowns alone."""
         location, scale = np.zeros_like(z), np.ones_like(z)
-        numbers = self._numbers(z) if len(self.inner) else {}
-        for name, prior in self.pooled.items():
+        numbers = self._numbers(z, self._shared) if len(self.inner) else {}
+        for prior, columns in self._pools.items():
             given = prior.given(numbers)
-            location[..., self.index[name]], scale[..., self.index[name]] = (
-                given.location,
-                given.scale,
-            )
+            location[..., columns] = np.asarray(given.location)[..., None]
+            scale[..., columns] = np.asarray(given.scale)[..., None]
         for name, function in self.priors.functions.items():
             settings = [
                 np.asarray(numbers[f"{key} of {name}"] if isinstance(value, Prior) else value)[
@@ -236,13 +251,20 @@ class Unknowns:
         location, scale = self.law(w)
         return (w - location) / scale
 
-    def values(self, w: ndarray) -> dict[str, ndarray]:
-        """Numbers as (...), and coefficients as (terms, ...), from w of shape (..., size)."""
-        numbers = self._numbers(w)
+    def values(self, w: ndarray, part: int | None = None) -> dict[str, ndarray]:
+        """Numbers as (...), and coefficients as (terms, ...), from w of shape (..., size).
+
+        With a `part`, the other experiments' numbers, and their population's, are left out.
+        """
+        names = list(self.index)
+        if part is not None:
+            own = [name for name in self.priors.aliases[part].values() if name in self.index]
+            names = self._felt + own
+        numbers = self._numbers(w, [name for name in names if name not in self.pooled])
         values = {name: value.numpy() for name, value in numbers.items()}
-        for name, prior in self.pooled.items():
-            own = w[..., self.index[name]]
-            values[name] = np.exp(own) if prior.given(numbers).logarithmic else own
+        for name in filter(self.pooled.__contains__, names):
+            column = w[..., self.index[name]]
+            values[name] = np.exp(column) if self.pooled[name].family == "lognormal" else column
         return values | {
             name: np.moveaxis(w[..., own], -1, 0) for name, own in self.coefficients.items()
         }
