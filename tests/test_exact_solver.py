@@ -35,6 +35,13 @@ CASES = {
         "log(u)",
         lambda t, x, k: np.log(1e-20) + 20 * k * t,
     ),
+    "nonlinear diffusion, with a stated flux": (
+        TX
+        + "equations: ['u_t = diff(k*u*u_x, x)']\n"
+        + ends("u = 1/(6*k*(3 - t))", "u*u_x = 4/(3*k*(3 - t))^2", "u = (1 + x)^2/(18*k)"),
+        "u",
+        lambda t, x, k: (1 + x) ** 2 / (6 * k * (3 - t)),
+    ),
     "a stiff start": (
         T + "equations: [u_t = 1e6*(k - u)]\n" + start("u = 0"),
         "at(u, t=t/1e6)",
@@ -185,6 +192,17 @@ def test_values_and_slopes_match_a_closed_form(tmp_path, case):
     np.testing.assert_allclose(values, expected, atol=1e-4 * size)
     np.testing.assert_allclose(slopes[:, 0], (moved - expected) / 1e-6, atol=1e-3 * size)
     np.testing.assert_allclose(model.predict(w, leader=w[0]), expected, atol=5e-4 * size)
+
+
+@np.errstate(all="ignore")
+def test_a_front_far_thinner_than_an_element_is_stable_and_keeps_its_mass(tmp_path):
+    text = TX + "equations: ['u_t = diff(1e-4*exp(9*u)*u_x, x)']\n"
+    text += ends("1e-4*exp(9*u)*u_x = -k/4", "u_x = 0", "u = 0")
+    problem, t, _ = problem_of(tmp_path, text, "integral(u, x, 0, 1)", lambda t, x, k: k * t / 4)
+    equations, (observation,) = Equations(problem), problem.observations
+    outputs = [Output(0, observation.of, observation.data.points, {})]
+    mass = Model(equations, equations.first_resolution(), outputs, 500).predict(np.zeros((1, 1)))
+    np.testing.assert_allclose(mass[:, 0], t / 4, atol=1e-3)
 
 
 @np.errstate(all="ignore")

@@ -1,4 +1,4 @@
-"""Fit each textbook problem with the defaults, and check it against its truth and its information."""
+"""Fit each textbook problem with the defaults, and compare with its truth and its information."""
 
 import argparse
 import tempfile

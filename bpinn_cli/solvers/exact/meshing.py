@@ -77,6 +77,8 @@ def _wanted_lengths(solution: Solution, tolerance: float) -> ndarray:
     wanted = np.full(mesh.elements, np.inf)
     weights = steps.widths[:, 0] / steps.widths[:, 0].sum()
     for name, spline in layout.splines.items():
+        if layout.states[name].is_flux:
+            continue
         coefficients, degree = steps.nodes[:, -1, layout.own(name), 0].T, spline.degree
         # A solve that blew up for want of elements must still show where they are wanted.
         sizes = np.abs(coefficients).max(0)

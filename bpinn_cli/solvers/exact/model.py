@@ -15,6 +15,7 @@ from torch import Tensor
 from bpinn_cli.numerics.workers import map_in_processes, pieces
 from bpinn_cli.problem.language.calculus import jets_in
 from bpinn_cli.problem.schema import Problem
+from bpinn_cli.solvers.exact.conservation import with_fluxes
 from bpinn_cli.solvers.exact.givens import Batch, Setting
 from bpinn_cli.solvers.exact.queries import Query
 from bpinn_cli.solvers.exact.solution import Solution
@@ -66,6 +67,10 @@ class Equations:
             self.problem, self.typical = problem, typical or Typical(problem)
             self.structures = [analyse(part, self.typical) for part in problem.parts]
             self.priors = Priors(problem, self.structures, self.typical)
+            self.structures = [
+                with_fluxes(part, own, self.typical)
+                for part, own in zip(problem.parts, self.structures, strict=True)
+            ]
         self._solver = lru_cache(4 * len(problem.parts))(self._build)
 
     def _build(

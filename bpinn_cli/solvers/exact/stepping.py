@@ -88,6 +88,7 @@ class Allowance:
         self.span = upper - lower
         level, orders = np.arange(layout.depth + 1)[:, None], layout.time_orders
         is_watched = (level <= orders) & ((level > 0) | (orders == 0))
+        is_watched &= [not state.is_flux for state in layout.states.values()]
         self.watched = np.flatnonzero(is_watched.any(1)).tolist()
         """The levels with anything that is carried from step to step, or with an algebraic field.
         """
@@ -95,7 +96,7 @@ class Allowance:
         self.typical = np.array(
             [
                 [
-                    typical.size(Jet(f, (time,) * max(s.time_order - i, 0)))
+                    1.0 if s.is_flux else typical.size(Jet(f, (time,) * max(s.time_order - i, 0)))
                     for f, s in layout.states.items()
                 ]
                 for i in self.watched

@@ -22,11 +22,15 @@ class Unsuitable(InputError):
 
 @dataclass(frozen=True)
 class State:
-    """A field that the equations determine, with their orders in it."""
+    """A field that the equations determine, with their orders in it.
+
+    One that `is_flux` was added by the solver, and matters only through the others.
+    """
 
     name: str
     time_order: int
     space_order: int
+    is_flux: bool = False
 
 
 @dataclass(frozen=True)
