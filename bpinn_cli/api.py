@@ -17,7 +17,6 @@ from bpinn_cli.errors import InputError, suggest
 from bpinn_cli.numerics.workers import cores
 from bpinn_cli.problem.objects import problem_from
 from bpinn_cli.problem.reader import read_problem
-from bpinn_cli.results.comparison import comparison
 from bpinn_cli.results.result import Result
 from bpinn_cli.run import Job, run
 from bpinn_cli.settings import parse_settings
@@ -56,6 +55,8 @@ def built_in(name: str) -> Path:
 
 def compare(*runs: Result | str | Path) -> pd.DataFrame:
     """The table of `bpinn compare`, for results or their folders. Its cautions are warnings."""
+    from bpinn_cli.results.comparison import comparison  # Its libraries are slow to load.
+
     results = [one if isinstance(one, Result) else Result.load(one) for one in runs]
     cautions: list[str] = []
     table = comparison(results, cautions.append)

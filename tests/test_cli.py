@@ -212,3 +212,14 @@ def test_init_writes_a_problem_that_checks_and_never_overwrites():
     before = snapshot(Path("my rod"))
     bpinn("init", "my rod").refused("exists already")
     assert snapshot(Path("my rod")) == before
+
+
+def test_an_exact_run_leaves_the_slow_libraries_of_other_paths_unloaded(tmp_path):
+    script = """
+import sys
+from bpinn_cli.cli.main import command
+assert command(["init", "bar"]) == command(["run", "problem=bar/problem.yaml", "out=run"]) == 0
+assert not (loaded := {"scipy.stats", "arviz_stats", "ot"} & sys.modules.keys()), loaded
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr

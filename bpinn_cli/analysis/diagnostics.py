@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from arviz_stats.base import array_stats
 from torch import Tensor
 
 from bpinn_cli.samplers.base import Draws
@@ -27,6 +26,9 @@ class Convergence:
 
     @classmethod
     def of(cls, chains: Tensor) -> Convergence:
+        # Here, since it takes a second to load and runs without chains do not need it.
+        from arviz_stats.base import array_stats
+
         values = chains.cpu().numpy()
         # One chain is compared with itself, half against half.
         half = values.shape[1] // 2

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import ot
 import torch
 from torch import Tensor
 from torch.distributions import MultivariateNormal, kl_divergence
@@ -50,6 +49,8 @@ def distances(draws: Tensor, reference: Law) -> dict[str, float]:
     """
     mean, covariance = draws.mean(0), torch.atleast_2d(draws.T.cov())
     if draws.shape[1] == 1:
+        import ot  # Slow to load, and needed only where the truth is known.
+
         squared = ot.emd2_1d(draws.numpy(), reference.nodes.numpy(), b=reference.weights.numpy())
     else:
         squared = (mean - reference.mean).square().sum() + _bures_squared(

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy import ndarray
-from scipy import stats
 
 from bpinn_cli.noise.covariances import Covariances, ErrorForm, Rows
+from bpinn_cli.noise.families import normal_log_density
 
 
 @dataclass(frozen=True)
@@ -43,5 +43,5 @@ class ErrorDraws:
             model, own = maker(self.forms[index]), self.chosen == index
             pushed = model.whiten(model.whiten(errors[:, own] / scale[:, own]), transposed=True)
             root = np.sqrt(model.precisions())[:, None]
-            densities[:, own] = stats.norm.logpdf(pushed / root) + np.log(root / scale[:, own])
+            densities[:, own] = normal_log_density(pushed / root) + np.log(root / scale[:, own])
         return densities

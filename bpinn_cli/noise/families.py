@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy import ndarray
-from scipy import stats
+from scipy.special import ndtri
 
 LEAST_COUNT = 1e-12
 """A mean that rounding has left just below zero still allows a count of zero."""
@@ -17,11 +18,15 @@ LEAST_COUNT = 1e-12
 
 @dataclass(frozen=True)
 class Family:
-    """`arguments(mean, scale, shape)` are those of SciPy's `law`."""
+    """`arguments(mean, scale, shape)` are those of the law with this `name` in scipy.stats."""
 
-    law: Any
+    name: str
     arguments: Callable[[ndarray, ndarray, ndarray], tuple[ndarray, ...]]
     counts: bool = False
+
+    @property
+    def law(self) -> Any:
+        return getattr(scipy.stats, self.name)
 
     def log_density(
         self,
@@ -64,7 +69,7 @@ class Family:
                 np.select([censored < 0, censored > 0], [low, 1.0], high),
             )
         quantiles = low + np.random.default_rng(0).random(len(values)) * (high - low)
-        return stats.norm.ppf(quantiles.clip(1e-16, 1 - 1e-16))
+        return ndtri(quantiles.clip(1e-16, 1 - 1e-16))
 
     def draw(
         self, mean: ndarray, scale: ndarray, shape: ndarray, generator: np.random.Generator
@@ -74,17 +79,42 @@ class Family:
         )
 
 
+class _Normal(Family):
+    """The usual run then has no need of scipy.stats, which is slow to import."""
+
+    def log_density(
+        self,
+        values: ndarray,
+        censored: ndarray | None,
+        mean: ndarray,
+        scale: ndarray,
+        shape: ndarray,
+    ) -> ndarray:
+        if censored is not None:
+            return super().log_density(values, censored, mean, scale, shape)
+        return normal_log_density((values[:, None] - mean) / scale) - np.log(scale)
+
+    def draw(
+        self, mean: ndarray, scale: ndarray, shape: ndarray, generator: np.random.Generator
+    ) -> ndarray:
+        return mean + scale * generator.standard_normal(mean.shape)
+
+
+def normal_log_density(standard: ndarray) -> ndarray:
+    return -(np.square(standard) + np.log(2 * np.pi)) / 2
+
+
 def _count(mean: ndarray) -> ndarray:
     return np.where(mean > -1e-3, np.maximum(mean, LEAST_COUNT), np.nan)
 
 
-NORMAL = Family(stats.norm, lambda mean, scale, _: (mean, scale))
+NORMAL = _Normal("norm", lambda mean, scale, _: (mean, scale))
 FAMILIES = {
     "normal": NORMAL,
     "lognormal": NORMAL,
-    "student_t": Family(stats.t, lambda mean, scale, df: (df, mean, scale)),
-    "poisson": Family(stats.poisson, lambda mean, *_: (_count(mean),), counts=True),
+    "student_t": Family("t", lambda mean, scale, df: (df, mean, scale)),
+    "poisson": Family("poisson", lambda mean, *_: (_count(mean),), counts=True),
     "negative_binomial": Family(
-        stats.nbinom, lambda mean, _, size: (size, size / (size + _count(mean))), counts=True
+        "nbinom", lambda mean, _, size: (size, size / (size + _count(mean))), counts=True
     ),
 }

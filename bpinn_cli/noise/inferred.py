@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
-from scipy import stats
+from scipy.special import chdtr
 
 from bpinn_cli.noise.covariances import Covariances, Rows
 from bpinn_cli.noise.families import FAMILIES, NORMAL
@@ -60,7 +60,7 @@ class InferredColumn:
         """
         least = level.bounds[0] if isinstance(level, Prior) else level
         ratio = float(np.square(errors).mean()) / least**2 if least else np.inf
-        is_small = stats.chi2.cdf(ratio * len(errors), len(errors)) < 0.01
+        is_small = chdtr(len(errors), ratio * len(errors)) < 0.01
         return (
             ratio < 0.01
             or (is_small and not has_pattern(self.rows.unit, errors))

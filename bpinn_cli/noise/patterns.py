@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import torch
-from scipy import stats
+from scipy import special
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -31,7 +31,7 @@ def too_large(
         f"the residuals of {name} are {math.sqrt(mean_square):.3g} times the stated sigma. "
         "Check the equation, the conditions and the units, or leave sigma out to infer it."
     )
-    is_unlikely = stats.chi2.sf(mean_square * len(residuals), len(residuals)) < level
+    is_unlikely = special.chdtrc(len(residuals), mean_square * len(residuals)) < level
     return [reason] if is_unlikely and mean_square > allowed**2 else []
 
 
@@ -116,7 +116,7 @@ def _trend(points: Tensor, residuals: Tensor, size: int) -> float:
     if left < 4:
         return 1.0
     ratio = float(fit.target.square().mean()) / max(fit.rest / left, 1e-300)
-    return float(stats.f.sf(ratio, used, left))
+    return float(special.fdtrc(used, left, ratio))
 
 
 def _neighbours(points: np.ndarray, residuals: np.ndarray) -> float:
@@ -134,7 +134,7 @@ def _neighbours(points: np.ndarray, residuals: np.ndarray) -> float:
     first, second = np.divmod(np.unique(pairs[:, 0] * count + pairs[:, 1]), count)
     products = residuals[first] * residuals[second]
     if count > 300:
-        return float(stats.norm.sf(products.sum() / np.linalg.norm(products)))
+        return float(special.ndtr(-products.sum() / np.linalg.norm(products)))
     signs = 2 * generator.integers(2, size=(count, SHUFFLES), dtype=np.int8) - 1
     null = products.astype(np.float32) @ (signs[first] * signs[second])
     return float((1 + np.sum(null >= products.sum() * (1 - 1e-5))) / (1 + SHUFFLES))
