@@ -203,3 +203,13 @@ def test_a_run_shows_an_estimate_before_it_samples(tmp_path):
 @pytest.mark.parametrize("family", ["flip_flop", "flash", "layers", "robertson", "well", "echo"])
 def test_a_trial_is_ok_and_right(tmp_path, family):
     assert run_trial(Trial(family, seed=1), tmp_path).is_ok_and_right
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_sd_that_rare_draws_decide_is_right(tmp_path, seed):
+    """Fast decays all fit alike, so the posterior keeps the prior's lognormal tail."""
+    source = with_data(tmp_path, DECAY % (WIDE, "sigma: 3"), t=[1.0, 2.0, 3.0], u=[8.0, 3.0, 2.0])
+    fitted = 20 * np.exp(-K[:, None] * [1, 2, 3])
+    log_weights = stats.norm(fitted, 3).logpdf([8, 3, 2]).sum(1) + stats.norm.logpdf(np.log(K))
+    k = summary(source, seed=seed)["parameters"]["k"]
+    assert k["sd"] == pytest.approx(moments(K, log_weights)[1], rel=0.1)

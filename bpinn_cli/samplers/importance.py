@@ -66,9 +66,11 @@ def effective_size(log_weights: ndarray) -> float:
     return 1 / squares if squares else 0.0
 
 
-def resample(log_weights: ndarray, count: int, generator: np.random.Generator) -> ndarray:
-    """Systematically, and then shuffled."""
-    levels = (np.arange(count) + generator.random()) / count
+def resample(
+    log_weights: ndarray, count: int, generator: np.random.Generator, are_sorted: bool = False
+) -> ndarray:
+    """Systematically, and then shuffled. Sorted points are taken at the middle of each stratum."""
+    levels = (np.arange(count) + (0.5 if are_sorted else generator.random())) / count
     chosen = np.searchsorted(normalised(log_weights).cumsum(), levels * (1 - 1e-12))
     return generator.permutation(chosen.clip(max=len(log_weights) - 1))
 

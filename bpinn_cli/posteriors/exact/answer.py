@@ -14,6 +14,7 @@ from bpinn_cli.posteriors.exact.emulator import (
     can_emulate,
     solves_for,
 )
+from bpinn_cli.posteriors.exact.tails import squared_scores
 from bpinn_cli.posteriors.exact.targets import Targets
 from bpinn_cli.samplers.importance import Estimate, resample
 from bpinn_cli.samplers.mixture import Mixture, log_sum_exp
@@ -57,8 +58,12 @@ def _effective(chosen: ndarray) -> float:
     return len(chosen) ** 2 / float(np.square(np.unique(chosen, return_counts=True)[1]).sum())
 
 
-def from_weights(estimate: Estimate, count: int, generator: np.random.Generator) -> Answer:
-    chosen = resample(estimate.log_weights, count, generator)
+def from_weights(
+    targets: Targets, estimate: Estimate, count: int, generator: np.random.Generator
+) -> Answer:
+    """Resampled from the centre outwards, so that the tails get their share without chance."""
+    order = np.argsort(squared_scores(estimate, targets.unknowns), stable=True)
+    chosen = order[resample(estimate.log_weights[order], count, generator, are_sorted=True)]
     kept = estimate.kept(chosen)
     return Answer(
         kept["z"], kept["models"], kept["reported"], _effective(chosen), estimate.log_evidence

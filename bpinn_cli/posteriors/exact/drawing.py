@@ -25,6 +25,7 @@ from bpinn_cli.posteriors.exact.errors import under_other_models
 from bpinn_cli.posteriors.exact.outcome import as_draws, estimate_in_words
 from bpinn_cli.posteriors.exact.peaks import first_proposal
 from bpinn_cli.posteriors.exact.progress import CHEAP, MOST_SECONDS, Progress
+from bpinn_cli.posteriors.exact.tails import ess_for_sds
 from bpinn_cli.posteriors.exact.targets import POOLED, Method, Targets
 from bpinn_cli.samplers.importance import REMEMBERED, Estimate, Round, next_proposal
 from bpinn_cli.samplers.mixture import Mixture
@@ -36,7 +37,8 @@ EMULATED = 1.5e-3
 EMULATIONS = 5
 REDRAWS = 2
 AMPLE_ESS, AMPLE_SECONDS = 2500, 1.5
-"""Sampling goes on beyond the least ESS to this one, while it has cost less than these seconds."""
+"""Sampling goes on beyond the least ESS to this one, or to what heavy tails call for, while it has
+cost less than these seconds."""
 MOST_PROPOSALS = 300_000
 HEAVIEST, MISSED, LOST = 0.015, 0.01, 0.02
 """The most posterior mass on one draw, beyond the proposal's reach, and lost to failed solves."""
@@ -95,7 +97,11 @@ class Drawer:
             and state.seconds < AMPLE_SECONDS
             and self.targets.seconds(state.method, state.copies) < CHEAP
         )
-        return max(least, AMPLE_ESS * is_ample, 1.5 * least * (state.method == "linear"))
+        ample = float(AMPLE_ESS)
+        has_points = is_ample and state.rounds and state.method != "linear"
+        if has_points and (estimate := Estimate.of(state.rounds)).ess > AMPLE_ESS / 2:
+            ample = max(ample, ess_for_sds(estimate, self.targets.unknowns))
+        return max(least, ample * is_ample, 1.5 * least * (state.method == "linear"))
 
     def _round_size(self, state: Progress, limit: float) -> int:
         """Small while the proposal is poor, and then enough to finish."""
@@ -159,7 +165,7 @@ class Drawer:
                 if state.emulator
                 else self._give_up(state, count, generator)
             )
-        answer = from_weights(estimate, count, generator)
+        answer = from_weights(targets, estimate, count, generator)
         if state.emulator:
             emulator, is_close = checked(targets, state.emulator, answer)
             state = replace(state, emulator=emulator, emulations=state.emulations + 1)
