@@ -7,13 +7,14 @@ compared, so an initial state may clash with a boundary value at a corner.
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import sympy
 import torch
 from sympy import Expr, Symbol
 
 from bpinn_cli.problem.document import Entry
-from bpinn_cli.problem.geometry.domain import Region
+from bpinn_cli.problem.geometry.domain import Part, Region
 from bpinn_cli.problem.language.calculus import is_affine, jets_in, normal_symbol, show
 from bpinn_cli.problem.language.formula import evaluate
 from bpinn_cli.problem.schema import Relation
@@ -52,6 +53,12 @@ def refuse_contradictions(
         if outer.fixed and len(outer.fixed) <= len(inner.fixed) and outer != inner
         if set(outer.fixed) <= set(inner.fixed)
     ]
+    parts = [(region, region.part) for region in rows if region.part]
+    groups += [
+        (replace(one, part=Part(a.name, shared)), rows[one] + rows[other])
+        for (one, a), (other, b) in combinations(parts, 2)
+        if (shared := a.segments & b.segments)
+    ]
     for near, far in {(relation.region, relation.twin) for relation in joined}:
         same = {relation.residual for relation in joined if relation.region == near}
         if far in rows and near in rows:
@@ -65,12 +72,16 @@ def refuse_contradictions(
                 for at, other in earlier[:4]
             )
             claim = f"{show(relation.residual)[:80]} = 0 at {relation.region}"
-            raise entry.error(f"{claim} {f'contradicts {others}' if others else 'cannot hold'}.")
+            advice = " 'elsewhere' is the boundary that no other condition names."
+            raise entry.error(
+                f"{claim} {f'contradicts {others}' if others else 'cannot hold'}."
+                + advice * any(other.region.part != relation.region.part for _, other in earlier)
+            )
 
 
 def _row(relation: Relation, index: int) -> _Row | None:
     region, residual = relation.region, relation.residual
-    if len(region.fixed) == 1:
+    if len(region.fixed) == 1 and not region.part:
         normal = region.normals(region.sobol(1))[0].nan_to_num().round().int().tolist()
         symbols = map(normal_symbol, region.domain.coordinates)
         residual = residual.xreplace(dict(zip(symbols, map(sympy.Integer, normal), strict=True)))

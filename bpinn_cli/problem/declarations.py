@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from typing import TYPE_CHECKING
 
 import torch
 from sympy import Symbol
@@ -24,6 +25,9 @@ from bpinn_cli.problem.language.syntax import names_in, normalise
 from bpinn_cli.problem.priors import DependentPrior, Prior, names_a_prior, parse_prior, values_of
 from bpinn_cli.problem.schema import FunctionPrior
 
+if TYPE_CHECKING:
+    from bpinn_cli.problem.geometry.meshes import MeshFile
+
 MAX_COORDINATES = 16
 LATER = ("domain", "fields", "parameters", "inputs", "definitions")
 TRIAL_DRAWS = 256
@@ -39,7 +43,12 @@ class Scope:
     """
 
     def __init__(
-        self, entries: dict[str, dict[str, Entry]], domain: Entry, fields: Entry, files: Files
+        self,
+        entries: dict[str, dict[str, Entry]],
+        domain: Entry,
+        fields: Entry,
+        files: Files,
+        holes: Entry | None = None,
     ) -> None:
         self.entries, self.files = entries, files
         self.declared: dict[str, Entry] = {}
@@ -49,7 +58,11 @@ class Scope:
         self.functions: dict[str, FunctionPrior] = {}
 
         self._constants(entries["constants"])
+        self.indicators: Mapping[str, Input] = {}
+        self._mesh: MeshFile | None = None
         self.domain = self._domain(domain)
+        if self._mesh or entries["shapes"] or (holes and holes.items()):
+            self._shape(domain, holes)
         self.space, self.positive = self._fields(fields)
         self.each = [name for name, entry in entries["parameters"].items() if _is_each(entry)]
         self.priors = self._priors(entries["parameters"])
@@ -57,6 +70,7 @@ class Scope:
             self._claim(name, entry)
 
     def complete(self, inputs: Mapping[str, Input]) -> None:
+        inputs = {**inputs, **self.indicators}
         self.space = replace(
             self.space,
             inputs={name: known.arguments for name, known in inputs.items()},
@@ -162,6 +176,9 @@ class Scope:
                 ball = tuple(range(len(extents), len(extents) + len(axes))) if len(axes) > 1 else ()
                 extents |= axes
                 continue
+            if name == "mesh" and entry.is_mapping:
+                extents |= self._meshed(entry)
+                continue
             self._claim(name, entry)
             low, high = self._ends(name, entry)
             if not low < high:
@@ -194,6 +211,31 @@ class Scope:
         if "centre" in keys:
             centre = self.numbers(keys["centre"], len(names), "one number for each coordinate")
         return {x: (mid - radius, mid + radius) for x, mid in zip(names, centre, strict=True)}
+
+    def _meshed(self, entry: Entry) -> dict[str, tuple[float, float]]:
+        from bpinn_cli.problem.shaping import mesh_of
+
+        keys = entry.mapping(("coordinates", "file"), ("coordinates", "file"))
+        names = [normalise(item.text()) for item in keys["coordinates"].items()]
+        if len(names) != 2 or TIME in names:
+            raise keys["coordinates"].error("a mesh has two coordinates in space, as in [x, y].")
+        for name in names:
+            self._claim(name, entry)
+        self._mesh = mesh = mesh_of(keys["file"], self.files)
+        return {
+            name: (float(min(own)), float(max(own)))
+            for name, own in zip(names, mesh.extremes.T, strict=True)
+        }
+
+    def _shape(self, section: Entry, holes: Entry | None) -> None:
+        # Here, so that a problem without shapes does not wait for their libraries.
+        from bpinn_cli.problem.shaping import indicators, read_plane
+
+        entries = self.entries["shapes"]
+        anchor = next(iter(entries.values()), holes or section)
+        plane = read_plane(self.parser, self.domain, self._mesh, entries, holes, anchor)
+        self.domain = replace(self.domain, plane=plane)
+        self.indicators = indicators(self.domain)
 
     def _fields(self, section: Entry) -> tuple[Space, frozenset[str]]:
         arguments, positive = {}, set()

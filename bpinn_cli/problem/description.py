@@ -1,6 +1,7 @@
 """A problem in plain text, as it was understood."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from sympy import Expr
 
@@ -8,6 +9,9 @@ from bpinn_cli.problem.interpolation import Input
 from bpinn_cli.problem.language.calculus import TIME, show
 from bpinn_cli.problem.priors import DependentPrior, Prior
 from bpinn_cli.problem.schema import COUNTS, Design, Event, Observation, Problem, Relation
+
+if TYPE_CHECKING:
+    from bpinn_cli.problem.geometry.plane import Plane
 
 SHOWN = 8
 """Longer lists of experiments or of an event's times are cut short."""
@@ -52,15 +56,26 @@ def _sections(problem: Problem) -> dict[str, list[str]]:
     ]
     return {
         "Domain": extents,
+        "Shapes": _shapes(domain.plane) if domain.plane else [],
         "Fields": [_field(problem, name) for name in problem.fields],
         "Parameters": [],
-        "Inputs": [_input(name, known) for name, known in problem.inputs.items()],
+        "Inputs": [_input(name, known) for name, known in problem.inputs.items() if name.isidentifier()],
         "Equations": [_relation(r) for r in problem.relations if not r.is_condition],
         "Conditions": [_relation(r) for r in problem.relations if r.is_condition],
         "Events": _events(problem.events),
         "Observations": [_observation(observation) for observation in problem.observations],
         "Derived": [f"{name} = {show(value)}" for name, value in problem.derived.items()],
     }
+
+
+def _shapes(plane: Plane) -> list[str]:
+    lines = [
+        f"{name}: {shape.text}{', a hole' * (name in plane.holes)}"
+        for name, shape in plane.shapes.items()
+    ]
+    if plane.mesh:
+        lines.insert(0, f"{plane.outline.text}: {len(plane.triangles):,} triangles")
+    return lines
 
 
 def _some(items: list[str]) -> str:

@@ -12,6 +12,7 @@ import sympy
 from sympy import Expr
 
 from bpinn_cli.errors import InputError
+from bpinn_cli.problem.balances import balance
 from bpinn_cli.problem.document import Entry
 from bpinn_cli.problem.language.calculus import Jet, Space, jets_in, show
 from bpinn_cli.problem.language.jumps import across, crosses, jumps_along, piecewise
@@ -19,6 +20,10 @@ from bpinn_cli.problem.language.jumps import across, crosses, jumps_along, piece
 AMBIGUOUS = (
     "it is ambiguous what is continuous where a coefficient jumps. Put the whole flux inside "
     "one derivative, as in diff(k*u_{0}, {0})."
+)
+UNBALANCED = (
+    "{} has no derivative at its jump, and no flux balances it. "
+    "Put the whole flux inside one derivative, or smooth the jump with tanh()."
 )
 
 
@@ -41,6 +46,8 @@ def fluxes_of(space: Space, equations: Sequence[tuple[Entry, Expr]]) -> list[tup
     if not crossed:
         return [()] * len(equations)
     coordinate, *others = sorted(crossed)
+    if others and space.is_planar:
+        return [_in_the_plane(space, entry, residual) for entry, residual in equations]
     if others:
         raise crossed[others[0]].error(
             f"coefficients may jump along one coordinate, not both {coordinate} and {others[0]}."
@@ -63,6 +70,18 @@ def fluxes_of(space: Space, equations: Sequence[tuple[Entry, Expr]]) -> list[tup
         with entry.located():
             fluxes.append(interface.fluxes(residual))
     return fluxes
+
+
+def _in_the_plane(space: Space, entry: Entry, residual: Expr) -> tuple[Expr, ...]:
+    """The flux along the normal of a jump, whichever way that runs."""
+    if not residual.has(across):
+        return ()
+    fields = frozenset(space.arguments)
+    with entry.located():
+        outflow = balance(space, space.spatial, residual, fields).outflow
+    if not jets_in(outflow):
+        raise entry.error(UNBALANCED.format(show(outflow)[:80]))
+    return (outflow,)
 
 
 class _Interface(NamedTuple):
@@ -135,10 +154,7 @@ class _Interface(NamedTuple):
         sign = -1 if lead < 0 else 1
         flux = sympy.Add(*(sign * w * term.flux for w, term in zip(weights, terms, strict=True)))
         if not jets_in(flux):
-            raise InputError(
-                f"{show(flux)[:80]} has no derivative at its jump, and no flux balances it. "
-                "Put the whole flux inside one derivative, or smooth the jump with tanh()."
-            )
+            raise InputError(UNBALANCED.format(show(flux)[:80]))
         return flux
 
     def _may_jump(self, weight: Expr) -> bool:

@@ -23,9 +23,9 @@ from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.problem.setups import EXPERIMENT_KEYS, Setup
 
 SECTIONS = (
-    *("domain", "time_unit", "date_order", "fields", "constants", "parameters", "inputs"),
-    *("definitions", "equations", "conditions", "events", "observations", "derived"),
-    *("experiments", "truth"),
+    *("domain", "shapes", "holes", "time_unit", "date_order", "fields", "constants"),
+    *("parameters", "inputs", "definitions", "equations", "conditions", "events"),
+    *("observations", "derived", "experiments", "truth"),
 )
 
 

@@ -11,7 +11,7 @@ from bpinn_cli.problem.contradictions import refuse_contradictions
 from bpinn_cli.problem.declarations import Scope
 from bpinn_cli.problem.document import Entry
 from bpinn_cli.problem.fluxes import fluxes_of
-from bpinn_cli.problem.geometry.domain import ROUNDING, Region
+from bpinn_cli.problem.geometry.domain import ROUNDING, Part, Region
 from bpinn_cli.problem.language.calculus import Jet, jets_in, normal_symbol
 from bpinn_cli.problem.language.expressions import ONLY_REPORTED
 from bpinn_cli.problem.language.functions import at, integral
@@ -20,6 +20,7 @@ from bpinn_cli.problem.language.syntax import normalise
 from bpinn_cli.problem.schema import Relation
 
 MAX_RELATIONS = 1_000
+ELSEWHERE = "elsewhere"
 
 
 def read_relations(
@@ -36,16 +37,18 @@ def read_relations(
         if entry is section and not entry.is_mapping and entry.text()[:1] == "-":
             raise entry.error("this '-' may be a sign or a list's dash. Start the line with '- '.")
         add(entry, _relations(scope, entry, (scope.domain.interior,)))
-    equations = [relation for _, relation in stated]
-    for entry in condition_entries:
+    equations, named = [relation for _, relation in stated], list[Region]()
+    for entry in sorted(condition_entries, key=_is_elsewhere):
         if "periodic" in entry.mapping(("at", "holds", "periodic")):
             if len(keys := entry.mapping()) > 1:
                 raise entry.error("'periodic' is a condition of its own. Give it its own '- '.")
             for item in keys["periodic"].items():
-                add(item, _periodic(scope, item, equations))
+                add(item, joined := _periodic(scope, item, equations))
+                named += (joined[0].region, joined[0].twin or joined[0].region)
         else:
             keys = entry.mapping(required=("at", "holds"))
-            regions = read_regions(scope, keys["at"])
+            regions = read_regions(scope, keys["at"], named)
+            named += () if _is_elsewhere(entry) else regions
             for holds in keys["holds"].items() or [keys["holds"]]:
                 add(holds, _relations(scope, holds, regions))
     inside = [(entry, r.residual) for entry, r in stated if not r.is_condition]
@@ -54,7 +57,10 @@ def read_relations(
         (
             entry,
             replace(
-                r, residual=piecewise(r.residual), fluxes=() if r.is_condition else next(fluxes)
+                r,
+                residual=piecewise(r.residual),
+                fluxes=() if r.is_condition else next(fluxes),
+                marked=r.residual,
             ),
         )
         for entry, r in stated
@@ -65,8 +71,49 @@ def read_relations(
     return tuple(relation for _, relation in stated)
 
 
-def read_regions(scope: Scope, entry: Entry) -> tuple[Region, ...]:
+def _is_elsewhere(condition: Entry) -> bool:
+    places = condition.mapping(("at", "holds", "periodic")).get("at")
+    return any(item.text().casefold() == ELSEWHERE for item in (places.items() if places else ()))
+
+
+def read_regions(
+    scope: Scope, entry: Entry, named: Sequence[Region] | None = None
+) -> tuple[Region, ...]:
+    """A list means each of them. `elsewhere` is the boundary that is not among those `named`."""
+    regions: dict[Region, None] = {}
+    for item in entry.items() or [entry]:
+        if item.text().casefold() != ELSEWHERE:
+            regions |= dict.fromkeys(_place(scope, item))
+        elif named is None or len(entry.items()) > 1:
+            raise item.error("'elsewhere' stands alone, as the place of a condition.")
+        else:
+            regions |= dict.fromkeys(_rest(scope, item, named))
+    return tuple(regions)
+
+
+def _rest(scope: Scope, entry: Entry, named: Sequence[Region]) -> list[Region]:
+    domain = scope.domain
+    with entry.located():
+        scope.space.check_time_is_named()
+    rest = [face for face in domain.boundary if face not in named]
+    if domain.plane:
+        segments = domain.plane.whole.difference(*map(domain.plane.segments_of, named))
+        rest = [Region(domain, part=Part(ELSEWHERE, segments))] if segments else []
+    if not rest:
+        raise entry.error("the other conditions name the whole boundary, so 'elsewhere' is empty.")
+    return rest
+
+
+def _place(scope: Scope, entry: Entry) -> tuple[Region, ...]:
     domain, text = scope.domain, normalise(entry.text())
+    shapes = domain.plane.shapes if domain.plane else {}
+    if domain.plane and text in shapes:
+        if not (segments := domain.plane.within(text)):
+            raise entry.error(
+                f"'{text}' has no boundary: none of the domain's edge lies in it or along it. "
+                "To cut it out, list it under 'holes'."
+            )
+        return (Region(domain, part=Part(text, segments)),)
     if text.casefold() == "interior":
         return (domain.interior,)
     if text.casefold() == "boundary":
@@ -78,8 +125,11 @@ def read_regions(scope: Scope, entry: Entry) -> tuple[Region, ...]:
     for part in re.split(r"(?:,|\band\b)(?=\s*\w+\s*=)", text):
         name, equals, value = (word.strip() for word in part.replace("==", "=").partition("="))
         if not (equals and name.isidentifier()):
-            hint = suggest(text, ["boundary"]).partition(" Known")[0]
-            raise entry.error(f"'{text}' must be 'boundary', or one face such as 'x = 0'.{hint}")
+            hint = suggest(text, ["boundary", ELSEWHERE, *shapes]).partition(" Known")[0]
+            shaped = f"a shape ({', '.join([*shapes][:12])}), " * bool(shapes)
+            raise entry.error(
+                f"'{text}' must be {shaped}'boundary', or one face such as 'x = 0'.{hint}"
+            )
         axis = _interval(scope, entry, name)
         if axis in fixed:
             raise entry.error(f"'{name}' is given twice. Write one entry for each face.")
@@ -90,12 +140,30 @@ def read_regions(scope: Scope, entry: Entry) -> tuple[Region, ...]:
         if not (ends or low < place < high):
             raise entry.error(f"{part.strip()} is outside the domain, {domain.extent(axis)}.")
         fixed[axis] = ends[0] if ends else place
-    return (Region(domain, tuple(fixed.items())),)
+    return (_within_shapes(entry, Region(domain, tuple(fixed.items()))),)
+
+
+def _within_shapes(entry: Entry, region: Region) -> Region:
+    """A line of a shaped domain means the boundary along it, if there is any."""
+    domain, (axis, value) = region.domain, region.fixed[0]
+    if not domain.plane:
+        return region
+    if len(region.fixed) == 1 and axis in domain.plane.axes:
+        if segments := domain.plane.along(axis, value):
+            return replace(region, part=Part(str(region), segments))
+        if value in (domain.lower[axis], domain.upper[axis]):
+            raise entry.error(f"the domain has no boundary along {region}.")
+    with entry.located():
+        point = region.sobol(1)
+    if domain.outside(point).any():
+        where = domain.plane.whereabouts(point[0, domain.plane.axes].numpy())
+        raise entry.error(f"{region} is {where}.")
+    return region
 
 
 def check_normal(scope: Scope, entry: Entry, expression: Expr, regions: tuple[Region, ...]) -> None:
     uses_normal = expression.has(*map(normal_symbol, scope.domain.coordinates))
-    if uses_normal and not set(regions) <= set(scope.domain.boundary):
+    if uses_normal and not all(region.is_boundary for region in regions):
         raise entry.error("normal_diff() is defined only on the boundary.")
 
 
@@ -126,6 +194,8 @@ def _periodic(scope: Scope, entry: Entry, equations: list[Relation]) -> list[Rel
     """Each field joins up, with its derivatives below the highest that the equations use."""
     domain, name = scope.domain, normalise(entry.text())
     axis = _interval(scope, entry, name)
+    if domain.plane:
+        raise entry.error("a domain with shapes or a mesh cannot be periodic.")
     near, far = (Region(domain, ((axis, ends[axis]),)) for ends in (domain.lower, domain.upper))
     used = jets_in(*(equation.residual for equation in equations))
     relations = [

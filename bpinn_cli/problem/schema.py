@@ -39,13 +39,15 @@ class Relation:
     With a `twin`, the residual instead takes the same value there as on the region.
 
     Where a coefficient jumps, the residual holds piece by piece and each of the `fluxes` is
-    continuous. They are in order of rising derivative, one for each order of delta.
+    continuous. They are in order of rising derivative, one for each order of delta. `marked` is
+    the residual with the derivatives of its fluxes still marked, from which a balance is read.
     """
 
     residual: Expr
     region: Region
     twin: Region | None = None
     fluxes: tuple[Expr, ...] = ()
+    marked: Expr | None = field(default=None, compare=False)
 
     @property
     def is_condition(self) -> bool:
@@ -276,6 +278,7 @@ class Problem:
             "events": any(part.events for part in self.parts),
             "experiments": self.experiments,
             "coefficients that jump": self.interfaces,
+            "shapes or a mesh": any(part.domain.plane for part in self.parts),
             "at() or integral()": any(e.has(at, integral) for e in set(reported)),
             "censored measurements": any(rows.censored is not None for _, rows in data),
             "a sigma that is an expression": any(isinstance(o.sigma, Expr) for o in observations),

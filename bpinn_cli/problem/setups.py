@@ -21,7 +21,7 @@ from bpinn_cli.problem.simulate import require_truth
 
 OVERRIDING = ("constants", "definitions", "inputs")
 EXPERIMENT_KEYS = ("domain", *OVERRIDING, "events", "conditions", "observations")
-NAMING = ("domain", "fields", "parameters", "derived", *OVERRIDING)
+NAMING = ("domain", "shapes", "fields", "parameters", "derived", *OVERRIDING)
 
 
 class Setup:
@@ -46,7 +46,7 @@ class Setup:
             entries[key] |= own[key].mapping()
         domain = own.get("domain") or sections.get("domain") or experiment
         assert domain
-        self.scope = scope = Scope(entries, domain, sections["fields"], files)
+        self.scope = scope = Scope(entries, domain, sections["fields"], files, sections.get("holes"))
         if scope.each and "experiments" not in sections:
             raise scope.declared[scope.each[0]].error("'each' needs a section 'experiments'.")
         self.inputs = read_inputs(scope, entries["inputs"])
@@ -105,7 +105,8 @@ class Setup:
             self.relations,
             tuple(observation for _, observation in observations),
             scope.functions,
-            {name: own.get(label) or own[None] for name, own in self.inputs.items()},
+            {name: own.get(label) or own[None] for name, own in self.inputs.items()}
+            | scope.indicators,
             tuple(event for _, own in self.events for event in own.get(label, own.get(None, []))),
             self.derived,
             scope.clock and scope.files.calendar.settled(scope.clock),

@@ -67,7 +67,7 @@ class Source:
             domain = self._scope.domain
             axis, point = domain.coordinates.index(name), domain.centre[None].clone()
             point[0, axis] = self.fixed[name]
-            if domain.outside(point).any():
+            if domain.unshaped.outside(point).any():
                 raise entry.error(f"{name} = {text} is outside the domain, {domain.extent(axis)}.")
             if text.isidentifier():
                 self._constants[text] = entry

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sympy import Expr
 
@@ -23,6 +23,9 @@ from bpinn_cli.problem.reader import ProblemFile, parse_problem
 from bpinn_cli.problem.schema import Observation, Problem, Truth
 from bpinn_cli.results.folder import PROBLEM, RunFolder
 from bpinn_cli.settings import Settings
+
+if TYPE_CHECKING:
+    from bpinn_cli.problem.geometry.plane import Plane
 
 SCHEME = 2
 """The first release, whose run.json names no scheme, hashed the reprs of its classes."""
@@ -135,6 +138,7 @@ def _problem(problem: Problem) -> dict[str, object]:
         lower=[*map(_number, domain.lower)],
         upper=[*map(_number, domain.upper)],
         ball=domain.ball,
+        plane=domain.plane and _plane(domain.plane),
         fields=[*problem.space.arguments.items()],
         positive=sorted(problem.positive),
         parameters=[(name, _prior(prior)) for name, prior in problem.parameters.items()],
@@ -169,6 +173,15 @@ def _problem(problem: Problem) -> dict[str, object]:
     )
 
 
+def _plane(plane: Plane) -> dict[str, object]:
+    mesh = plane.mesh
+    return _entries(
+        shapes={name: _hash([shape.figure.wkb]) if mesh else shape.text for name, shape in plane.shapes.items()},
+        holes=sorted(plane.holes),
+        mesh=mesh and _hash(a.tobytes() for a in (mesh.points, mesh.triangles, mesh.middles)),
+    )
+
+
 def _input(known: Input) -> dict[str, object]:
     arrays = (*known.knots.values(), known.values)
     return _entries(
@@ -190,6 +203,7 @@ def _region(region: Region | None) -> dict[str, object] | None:
     return _entries(
         fixed=sorted((axis, _number(value)) for axis, value in region.fixed),
         sphere=region.on_sphere,
+        part=region.part and region.part.name,
     )
 
 

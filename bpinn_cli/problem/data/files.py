@@ -1,7 +1,7 @@
 """The tables that a problem file names: from disk, from memory, or from a run folder's copy."""
 
 import os.path
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,7 @@ class Files:
     measured: set[str] = field(default_factory=set)
     _read: list[tuple[str, Request, Table]] = field(default_factory=list)
     _kept: dict[tuple[str, ...], Table] = field(default_factory=dict)
+    _records: dict[str, Any] = field(default_factory=dict)
 
     def table(self, entry: Entry, request: Request, keep: bool = False) -> Table:
         """With `keep`, a run folder gets a copy."""
@@ -59,6 +60,17 @@ class Files:
         if keep:
             self._kept[name, *request.wanted] = table.only(request.wanted)
         return table
+
+    def record_of(self, entry: Entry, read: Callable[[Path], Any]) -> Any:
+        """What `read` makes of a file that is no table, as JSON. A run folder gets a copy."""
+        name = entry.text()
+        if not self.folder and name not in self.stored.get("files", {}):
+            raise entry.error(f"the run's {STORED} has no copy of {name}.")
+        if name not in self._records:
+            self._records[name] = (
+                read(self._path(entry)) if self.folder else self.stored["files"][name]
+            )
+        return self._records[name]
 
     def record(self, experiments: list[str]) -> dict[str, Any]:
         """What `stored` must be for the problem to be read without its files."""
@@ -77,6 +89,7 @@ class Files:
             for (name, *wanted), table in self._kept.items()
         ]
         record = {"tables": tables, "experiments": experiments, "utc_offset": self.calendar.offset}
+        record |= {"files": self._records or None}
         return {key: value for key, value in record.items() if value not in (None, [])}
 
     def _load(self, entry: Entry, request: Request) -> Table:

@@ -31,6 +31,9 @@ def measurements(
             table.refuse(says_nothing, column, "no count is below 0.")
     for name in others:
         table.refuse(np.isnan(table.columns[name]), name, f"the row's '{column}' needs this value.")
+    if domain.plane and not all(table.has(domain.coordinates[axis]) for axis in domain.plane.axes):
+        # What is measured does not vary along the other, so the row is at no point of the plane.
+        domain = domain.unshaped
     return Measurements(
         domain.clamp(points_in(table, domain)),
         torch.from_numpy(values),
@@ -52,9 +55,9 @@ def points_in(table: Table, domain: Domain) -> Tensor:
     if len(outside := domain.outside(points).nonzero()):
         row, axis = outside[0].tolist()
         axes = domain.ball if axis in domain.ball else (axis,)
+        words = f"outside the domain, {'the ball' if axis in domain.ball else domain.extent(axis)}"
+        if (plane := domain.plane) and axis in plane.axes:
+            axes, words = plane.axes, plane.whereabouts(points[row, plane.axes].numpy())
         place = ", ".join(f"{domain.coordinates[i]} = {points[row, i]:.10g}" for i in axes)
-        raise InputError(
-            f"{table.where(row)}{place} is outside the domain, "
-            f"{'the ball' if axis in domain.ball else domain.extent(axis)}."
-        )
+        raise InputError(f"{table.where(row)}{place} is {words}.")
     return points

@@ -1,26 +1,50 @@
 """Domains, the regions in them, and points on those. Points have shape (count, coordinates)."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from scipy.special import roots_legendre
 from torch import Tensor
 
+from bpinn_cli.errors import InputError
 from bpinn_cli.problem.language.calculus import TIME
+
+if TYPE_CHECKING:
+    from bpinn_cli.problem.geometry.plane import Plane
 
 ROUNDING = 1e-3
 """A point this far outside the domain, as a fraction of its size, counts as on the boundary."""
+MOST_TRIES = 2**22
+"""Points of a box, among which those of a shaped domain are looked for."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """A named part of a plane's boundary."""
+
+    name: str
+    segments: frozenset[int]
 
 
 @dataclass(frozen=True)
 class Domain:
-    """A product of intervals, of which the axes in `ball` are cut down to the inscribed ball."""
+    """A product of intervals, of which the axes in `ball` are cut down to the inscribed ball.
+
+    With shapes or a mesh, the two space axes are further cut down to the `plane`.
+    """
 
     coordinates: tuple[str, ...]
     lower: tuple[float, ...]
     upper: tuple[float, ...]
     ball: tuple[int, ...] = ()
+    plane: Plane | None = None
+
+    @property
+    def unshaped(self) -> Domain:
+        return replace(self, plane=None)
 
     @property
     def centre(self) -> Tensor:
@@ -37,6 +61,8 @@ class Domain:
     @property
     def boundary(self) -> tuple[Region, ...]:
         """The faces. Those of time count only when there is no other coordinate."""
+        if self.plane:
+            return (Region(self, part=Part("the boundary", self.plane.whole)),)
         axes = [i for i, name in enumerate(self.coordinates) if name != TIME] or [0]
         faces = [
             Region(self, ((axis, end),))
@@ -60,18 +86,29 @@ class Domain:
 
     def outside(self, points: Tensor) -> Tensor:
         """Which points are outside by more than rounding, and along which axes."""
-        return self._reach(points) > 1 + 2 * ROUNDING
+        outside = self._reach(points) > 1 + 2 * ROUNDING
+        if plane := self.plane:
+            is_cut = plane.outside(points[:, plane.axes].numpy())
+            outside[:, plane.axes] |= torch.from_numpy(is_cut)[:, None]
+        return outside
 
     def clamp(self, points: Tensor) -> Tensor:
         """The nearest points of the domain."""
         reach, points = self._reach(points)[:, self.ball], points.clone()
         inside, centre = points[:, self.ball], self.centre[list(self.ball)]
         points[:, self.ball] = torch.where(reach > 1, centre + (inside - centre) / reach, inside)
+        if plane := self.plane:
+            points[:, plane.axes] = torch.from_numpy(plane.clamp(points[:, plane.axes].numpy()))
         return points.clamp(points.new_tensor(self.lower), points.new_tensor(self.upper))
 
     def normals(self, points: Tensor) -> Tensor:
         """The outward unit normal of each point's nearest face, and NaN off the boundary."""
         normals = torch.full_like(points, math.nan)
+        if plane := self.plane:
+            segments, gaps = plane.nearest(points[:, plane.axes].numpy())
+            normals[:] = 0.0
+            normals[:, plane.axes] = torch.from_numpy(plane.normals[segments])
+            return normals.where(torch.from_numpy(gaps <= ROUNDING * plane.size)[:, None], math.nan)
         nearest = torch.full_like(points[:, 0], 2 * ROUNDING)
         for face in self.boundary:
             if face.on_sphere:
@@ -86,25 +123,59 @@ class Domain:
 
 @dataclass(frozen=True)
 class Region:
-    """The domain with some axes held at values, or with its ball replaced by the sphere."""
+    """The domain with some axes held at values, or with its ball replaced by the sphere.
+
+    In a shaped domain, a `part` of the boundary takes the place of both space axes.
+    """
 
     domain: Domain
     fixed: tuple[tuple[int, float], ...] = ()
     on_sphere: bool = False
+    part: Part | None = None
+
+    @property
+    def is_boundary(self) -> bool:
+        return bool(self.part) or self in self.domain.boundary
+
+    @property
+    def _planar(self) -> tuple[int, ...]:
+        return self.domain.plane.axes if self.domain.plane else ()
+
+    @property
+    def _is_sifted(self) -> bool:
+        """Whether its points are those of a simpler region that fall in the plane."""
+        return not self.part and bool(set(self._planar) - {axis for axis, _ in self.fixed})
+
+    def _sifted(self, count: int, points_of: Callable[[Region, int], Tensor]) -> Tensor:
+        """At least `count` points."""
+        assert self.domain.plane
+        simpler, tries = replace(self, domain=self.domain.unshaped), count
+        while True:
+            points = points_of(simpler, tries)
+            kept = points[self.domain.plane.holds(points[:, self._planar].numpy())]
+            if len(kept) >= count:
+                return kept
+            if tries > MOST_TRIES + 100 * count:
+                raise InputError(f"{self} has next to no points in the domain.")
+            tries = math.ceil(1.05 * tries * min(count / max(len(kept), 1), 16))
 
     @property
     def _intervals(self) -> list[int]:
-        taken = {*self.domain.ball, *(axis for axis, _ in self.fixed)}
+        taken = {*self.domain.ball, *(axis for axis, _ in self.fixed), *(self._planar * bool(self.part))}
         return [axis for axis in range(len(self.domain.coordinates)) if axis not in taken]
 
     @property
     def dimension(self) -> int:
+        if self.part:
+            return len(self._intervals) + 1
         return len(self._intervals) + len(self.domain.ball) - self.on_sphere
 
     @property
     def measure(self) -> float:
         widths = self.domain.half_width.tolist()
         measure = math.prod(2 * widths[axis] for axis in self._intervals)
+        if self.part and (plane := self.domain.plane):
+            return float(measure * plane.lengths[list(self.part.segments)].sum())
         if d := len(self.domain.ball):
             radius = widths[self.domain.ball[0]]
             volume = math.pi ** (d / 2) / math.gamma(d / 2 + 1) * radius**d
@@ -113,18 +184,26 @@ class Region:
 
     def __str__(self) -> str:
         held = [f"{self.domain.coordinates[axis]} = {value:.10g}" for axis, value in self.fixed]
+        if self.part:
+            return self.part.name
         return "the sphere" if self.on_sphere else ", ".join(held) or "the interior"
 
     def normals(self, points: Tensor) -> Tensor:
+        if self.part:
+            return self.domain.normals(points)
         normals, unit = torch.zeros_like(points), self.domain.to_unit(points)
         axes = list(self.domain.ball) if self.on_sphere else [axis for axis, _ in self.fixed]
         normals[:, axes] = unit[:, axes]
         return normals / normals.norm(dim=1, keepdim=True)
 
     def random(self, count: int, generator: torch.Generator) -> Tensor:
+        if self._is_sifted:
+            return self._sifted(count, lambda region, tries: region.random(tries, generator))[:count]
         return self.place(torch.rand(count, self.inputs, generator=generator, dtype=torch.float64))
 
     def sobol(self, count: int, seed: int = 0) -> Tensor:
+        if self._is_sifted:
+            return self._sifted(count, lambda region, tries: region.sobol(tries, seed))[:count]
         engine = torch.quasirandom.SobolEngine(max(self.inputs, 1), scramble=True, seed=seed)
         return self.place(engine.draw(count, dtype=torch.float64)[:, : self.inputs])
 
@@ -134,6 +213,9 @@ class Region:
         On a line they are equally spaced. Otherwise they are the cell centres of the smallest
         grid that has enough, thinned evenly; balls beyond two dimensions use Sobol points.
         """
+        if self._is_sifted:
+            points = self._sifted(count, Region.grid)
+            return points[torch.linspace(0, len(points) - 1, count).round().long()]
         if len(self.domain.ball) > 2 or self.dimension == 0:
             return self.sobol(count)
         if self.dimension == 1 and not self.on_sphere:
@@ -151,7 +233,7 @@ class Region:
         """About `count` points, and weights that sum to one. Above three dimensions, Sobol's."""
         if self.dimension == 0:
             count = 1
-        if self.dimension in (1, 2, 3) and len(self.domain.ball) <= 2:
+        if self.dimension in (1, 2, 3) and len(self.domain.ball) <= 2 and not self.domain.plane:
             side = math.ceil(count ** (1 / self.dimension) - 1e-9)
             nodes, weights = (torch.from_numpy(part) for part in roots_legendre(side))
             unit = _product((nodes + 1) / 2, self.dimension)
@@ -173,7 +255,7 @@ class Region:
         domain, intervals = self.domain, self._intervals
         scaled = unit.new_zeros(len(unit), len(domain.coordinates))
         scaled[:, intervals] = 2 * unit[:, : len(intervals)] - 1
-        if d := len(domain.ball):
+        if (d := len(domain.ball)) and not self.part:
             rest = unit[:, len(intervals) :]
             if d == 2:
                 angle = 2 * math.pi * rest[:, 0]
@@ -185,6 +267,9 @@ class Region:
         points = domain.centre + domain.half_width * scaled
         for axis, value in self.fixed:
             points[:, axis] = value
+        if self.part and domain.plane:
+            along = domain.plane.on(self.part.segments, unit[:, -1].numpy())[0]
+            points[:, self._planar] = torch.from_numpy(along)
         return points
 
 

@@ -49,6 +49,11 @@ def input_symbol(name: str, along: tuple[str, ...] = ()) -> Symbol:
     return Symbol(f"{name}{{{','.join(along)}}}")
 
 
+def indicator_name(shape: str) -> str:
+    """That of the input which is one inside a shape, and zero outside."""
+    return f"inside({shape})"
+
+
 def inputs_in(*expressions: Expr) -> dict[str, tuple[str, tuple[str, ...]]]:
     """By symbol name, the input and the coordinates that it is differentiated along."""
     names = {symbol.name for expression in expressions for symbol in expression.free_symbols}
@@ -88,6 +93,10 @@ class Space:
     @property
     def spatial(self) -> tuple[str, ...]:
         return tuple(name for name in self.coordinates if name != TIME)
+
+    @property
+    def is_planar(self) -> bool:
+        return len(self.spatial) == 2 and "time" not in map(str.casefold, self.spatial)
 
     def columns(self, field: str) -> list[int]:
         return [self.coordinates.index(name) for name in self.arguments[field]]

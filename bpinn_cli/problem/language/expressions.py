@@ -22,13 +22,14 @@ from bpinn_cli.problem.language.algebra import (
 from bpinn_cli.problem.language.calculus import (
     Jet,
     Space,
+    indicator_name,
     input_symbol,
     inputs_in,
     jets_in,
     normal_symbol,
 )
 from bpinn_cli.problem.language.functions import FUNCTIONS, at, integral, maximum, minimum
-from bpinn_cli.problem.language.jumps import across, crosses, piecewise
+from bpinn_cli.problem.language.jumps import across, crosses, is_curved_flux, piecewise
 from bpinn_cli.problem.language.limits import Budget
 from bpinn_cli.problem.language.syntax import DERIVATIVES, TOO_LONG, name_of, normalise, syntax_tree
 
@@ -37,7 +38,7 @@ MAX_TERMS = 10_000
 STEPS_PER_CALL = 5
 
 OPERATORS = ("diff", "grad", "div", "laplacian", "normal_diff", "sum", "min", "max", "dot")
-FUNCTIONALS = ("at", "integral")
+FUNCTIONALS = ("at", "integral", "inside")
 """A name that the user declares wins over these."""
 ONLY_REPORTED = "at() and integral() work only in 'of', 'sigma' and 'derived'."
 
@@ -118,7 +119,8 @@ class Parser:
             case ast.List(elts=[_, *_]):
                 return matrix([self._visit(item) for item in node.elts])
             case ast.Call(func=ast.Name(id=identifier)) if self._is_functional(name_of(identifier)):
-                return self._at(node) if name_of(identifier) == "at" else self._integral(node)
+                readers = {"at": self._at, "integral": self._integral, "inside": self._inside}
+                return readers[name_of(identifier)](node)
             case ast.Call(func=ast.Name(id=identifier), keywords=[]):
                 return self._call(name_of(identifier), node.args)
             case ast.Call(keywords=[]) if not isinstance(node.func, ast.Attribute):
@@ -164,6 +166,8 @@ class Parser:
         fields, coordinates = self.space.arguments, self.space.coordinates
         if name in FUNCTIONS or name in OPERATORS:
             return f" As a function it needs brackets: {name}(x)."
+        if indicator_name(name) in self.space.inputs:
+            return f" As a shape it is written inside({name})."
         if name == "e":
             return " Write e^x as exp(x)."
         if re.sub(r"^(d\d?|Δ)", "", name) in fields:
@@ -173,7 +177,7 @@ class Parser:
                 return f" Did you mean '{meant}'?"
             if name.startswith(f"{field}_") and "mean" not in suggest(name, self.names):
                 return f" Derivatives of {field} are along {', '.join(coordinates)}."
-        return suggest(name, self.names.keys() - {"π"})
+        return suggest(name, [known for known in self.names if known != "π"])
 
     def _derivative(self, value: Value, along: list[str]) -> Value:
         if isinstance(value, ImmutableMatrix):
@@ -185,6 +189,7 @@ class Parser:
         for coordinate in along:
             plain = piecewise(value)
             is_marked = crosses(self.space, plain, coordinate) or value.has(across)
+            is_marked = is_marked or is_curved_flux(self.space, plain, coordinate)
             self.budget.before_derivative(plain, len(jets_in(plain)))
             slope = self.space.derivative(plain, coordinate)
             marked = across(value, Symbol(coordinate), slope) if is_marked else slope
@@ -269,6 +274,20 @@ class Parser:
                 return integral(value, coordinate, self._place(low), self._place(high))
         raise InputError("write integral(expression, coordinate, from, to).")
 
+    def _inside(self, call: ast.Call) -> Expr:
+        match call:
+            case ast.Call(args=[ast.Name(id=identifier)], keywords=[]):
+                name = name_of(identifier)
+            case _:
+                raise InputError("write inside(name), with the name of one of the 'shapes'.")
+        if self.later:
+            raise InputError("only constants can be used here, and inside() is not one.")
+        if indicator_name(name) not in self.space.inputs:
+            shapes = [known[7:-1] for known in self.space.inputs if known.endswith(")")]
+            hint = suggest(name, shapes) or " Name it under 'shapes' first."
+            raise InputError(f"there is no shape '{name}' that has an inside.{hint}")
+        return input_symbol(indicator_name(name))
+
     def _coordinate(self, name: str) -> Symbol:
         if name not in self.space.coordinates:
             raise InputError(
@@ -346,5 +365,5 @@ def sides_of(equation: str) -> list[str]:
 
 def field_symbols(space: Space) -> dict[str, Value]:
     coordinates = {name: Symbol(name) for name in space.coordinates}
-    inputs = {name: input_symbol(name) for name in space.inputs}
+    inputs = {name: input_symbol(name) for name in space.inputs if name.isidentifier()}
     return coordinates | inputs | {name: Jet(name).symbol for name in space.arguments}

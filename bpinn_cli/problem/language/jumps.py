@@ -5,7 +5,7 @@ from sympy import Expr, Symbol
 
 from bpinn_cli.errors import InputError
 from bpinn_cli.problem.language.algebra import Value
-from bpinn_cli.problem.language.calculus import TIME, Space, inputs_in, jets_in
+from bpinn_cli.problem.language.calculus import TIME, Space, inputs_in, is_affine, jets_in
 from bpinn_cli.problem.language.functions import sign
 
 
@@ -48,6 +48,14 @@ def crosses(space: Space, expression: Expr, coordinate: str) -> bool:
     return found
 
 
+def is_curved_flux(space: Space, expression: Expr, coordinate: str) -> bool:
+    """Whether it is nonlinear in gradients in a plane, so that its derivative would hide it."""
+    if not (space.is_planar and coordinate in space.spatial):
+        return False
+    gradients = [jet.symbol for jet in jets_in(expression) if set(jet.along) - {TIME}]
+    return bool(gradients) and not is_affine(expression, gradients)
+
+
 def _fault(space: Space, jump: Expr, coordinate: str) -> str:
     if jump.is_Symbol:
         ((name, _),) = inputs_in(jump).values()
@@ -57,8 +65,10 @@ def _fault(space: Space, jump: Expr, coordinate: str) -> str:
         why = "where that depends on a field"
     elif coordinate == TIME:
         why = "in time, unless that is stated under 'events'"
+    elif space.is_planar and TIME not in space.varies_along(jump) and not inputs_in(jump):
+        return ""
     elif space.varies_along(jump) != {coordinate} or inputs_in(jump):
-        why = f"unless that is at a fixed {coordinate}"
+        why = f"unless that is at a fixed {'place' if space.is_planar else coordinate}"
     else:
         return ""
     return f"step() has no derivative at its jump {why}. Smooth it with tanh()."

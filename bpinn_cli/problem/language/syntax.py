@@ -61,7 +61,9 @@ def name_of(identifier: str) -> str:
 
 
 def names_in(text: str) -> set[str]:
-    """The names that an expression uses, other than those of functions."""
+    """The names that an expression uses, other than those of functions and shapes."""
     nodes = list(ast.walk(syntax_tree(text)))
-    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    called = {call.func for call in calls}
+    called |= {a for c in calls if getattr(c.func, "id", "") == f"{_PREFIX}inside" for a in c.args}
     return {name_of(node.id) for node in nodes if isinstance(node, ast.Name) and node not in called}
