@@ -43,7 +43,9 @@ def build_sampler(problem: Problem, settings: Settings) -> Sampler[Any]:
     load_linear_algebra(settings.device)
     if settings.solver != "network":
         try:
-            return ExactSampler(Equations(problem), settings)
+            equations = Equations(problem)
+            if settings.solver == "exact" or problem.features or not equations.structures[0].planar:
+                return ExactSampler(equations, settings)
         except Unsuitable as reason:
             if settings.solver == "exact" or problem.features:
                 needs = f" Only it can take {', '.join(sorted(problem.features))}." * bool(
@@ -83,7 +85,8 @@ def _network(problem: Problem, settings: Settings) -> Sampler[Any]:
     calibration = Calibration(GaussianPosterior(problem, settings.device), settings)
     network = GaussianSampler(calibration, refine)
     try:
-        equations = Equations(problem)
+        if (equations := Equations(problem)).structures[0].planar:
+            return network
         exact = ExactSampler(equations, Settings(solver="exact", errors=settings.errors))
     except Unsuitable:
         return network

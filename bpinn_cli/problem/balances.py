@@ -73,14 +73,18 @@ def balance(
         elif expression.is_Symbol:
             ((field, taken),) = jets_in(expression)
             last = max(i for i, x in enumerate(taken) if x in coordinates)
-            yield _Term(sympy.S.One, Jet(field, taken[:last] + taken[last + 1 :]).symbol, taken[last])
+            yield _Term(
+                sympy.S.One, Jet(field, taken[:last] + taken[last + 1 :]).symbol, taken[last]
+            )
         elif expression.is_Add:
             for part in expression.args:
                 yield from terms(part)
         else:
             high = [part for part in expression.args if part.has(across) or order(part) > 1]
             if not expression.is_Mul or len(high) > 1:
-                raise InputError(f"{show(piecewise(expression))[:80]} is not the divergence of a flux.")
+                raise InputError(
+                    f"{show(piecewise(expression))[:80]} is not the divergence of a flux."
+                )
             rest = sympy.Mul(*(part for part in expression.args if part != high[0]))
             yield from (term._replace(factor=rest * term.factor) for term in terms(high[0]))
 

@@ -58,7 +58,7 @@ class Scope:
         self.functions: dict[str, FunctionPrior] = {}
 
         self._constants(entries["constants"])
-        self.indicators: Mapping[str, Input] = {}
+        self.indicators: dict[str, Input] = {}
         self._mesh: MeshFile | None = None
         self.domain = self._domain(domain)
         if self._mesh or entries["shapes"] or (holes and holes.items()):
@@ -235,7 +235,7 @@ class Scope:
         anchor = next(iter(entries.values()), holes or section)
         plane = read_plane(self.parser, self.domain, self._mesh, entries, holes, anchor)
         self.domain = replace(self.domain, plane=plane)
-        self.indicators = indicators(self.domain)
+        self.indicators |= indicators(self.domain)
 
     def _fields(self, section: Entry) -> tuple[Space, frozenset[str]]:
         arguments, positive = {}, set()

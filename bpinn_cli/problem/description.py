@@ -59,7 +59,9 @@ def _sections(problem: Problem) -> dict[str, list[str]]:
         "Shapes": _shapes(domain.plane) if domain.plane else [],
         "Fields": [_field(problem, name) for name in problem.fields],
         "Parameters": [],
-        "Inputs": [_input(name, known) for name, known in problem.inputs.items() if name.isidentifier()],
+        "Inputs": [
+            _input(name, known) for name, known in problem.inputs.items() if name.isidentifier()
+        ],
         "Equations": [_relation(r) for r in problem.relations if not r.is_condition],
         "Conditions": [_relation(r) for r in problem.relations if r.is_condition],
         "Events": _events(problem.events),

@@ -46,7 +46,9 @@ class Setup:
             entries[key] |= own[key].mapping()
         domain = own.get("domain") or sections.get("domain") or experiment
         assert domain
-        self.scope = scope = Scope(entries, domain, sections["fields"], files, sections.get("holes"))
+        self.scope = scope = Scope(
+            entries, domain, sections["fields"], files, sections.get("holes")
+        )
         if scope.each and "experiments" not in sections:
             raise scope.declared[scope.each[0]].error("'each' needs a section 'experiments'.")
         self.inputs = read_inputs(scope, entries["inputs"])

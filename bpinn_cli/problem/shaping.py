@@ -43,7 +43,7 @@ def read_plane(
     if len(axes) != 2 or set(domain.ball) - set(axes):
         names = ", ".join(domain.coordinates[axis] for axis in axes) or "none"
         raise anchor.error(
-            f"shapes and meshes need exactly two coordinates besides t, and here there are: {names}."
+            f"shapes and meshes need exactly two coordinates besides t, and there are: {names}."
         )
     if len(entries) > MOST_SHAPES:
         raise anchor.error(f"there are more than {MOST_SHAPES} shapes.")

@@ -176,7 +176,10 @@ def _problem(problem: Problem) -> dict[str, object]:
 def _plane(plane: Plane) -> dict[str, object]:
     mesh = plane.mesh
     return _entries(
-        shapes={name: _hash([shape.figure.wkb]) if mesh else shape.text for name, shape in plane.shapes.items()},
+        shapes={
+            name: _hash([shape.figure.wkb]) if mesh else shape.text
+            for name, shape in plane.shapes.items()
+        },
         holes=sorted(plane.holes),
         mesh=mesh and _hash(a.tobytes() for a in (mesh.points, mesh.triangles, mesh.middles)),
     )

@@ -18,6 +18,7 @@ from bpinn_cli.noise.error_draws import ErrorDraws
 from bpinn_cli.numerics.network import Network
 from bpinn_cli.problem.schema import Problem
 from bpinn_cli.solvers.base import FieldDraws
+from bpinn_cli.solvers.elements.triangulation import Triangulation
 from bpinn_cli.solvers.exact.draws import SolvedDraws
 from bpinn_cli.solvers.exact.model import Equations
 from bpinn_cli.solvers.exact.solver import Resolution
@@ -35,8 +36,12 @@ def save_networks(path: Path, predictor: Predictor) -> None:
                 arrays[f"weights{index}"] = weights.numpy()
                 arrays |= {} if changes is None else {f"changes{index}": changes.numpy()}
             case SolvedDraws(equations, resolution, values, shape, mixing):
-                about = {"resolution": asdict(resolution), "scales": equations.typical.scales}
-                arrays["solved"] = json.dumps(about | {"names": list(values), "shape": shape})
+                about: dict[str, Any] = {
+                    "resolution": asdict(resolution),
+                    "scales": equations.typical.scales,
+                }
+                about |= {"names": list(values), "shape": shape}
+                arrays["solved"] = json.dumps(about, default=np.ndarray.tolist)
                 arrays |= {f"values{i}": own for i, own in enumerate(values.values())}
                 arrays |= {} if mixing is None else {"mixing": mixing}
     for index, own in enumerate(predictor.errors.values()):
@@ -81,7 +86,10 @@ def _networks(arrays: Mapping[str, np.ndarray]) -> Sequence[FieldDraws]:
 
 def _solved(arrays: Mapping[str, np.ndarray], problem: Problem) -> Sequence[FieldDraws]:
     about = json.loads(str(arrays["solved"]))
-    edges = tuple(map(tuple, about["resolution"]["edges"]))
+    edges = tuple(
+        Triangulation.from_record(own) if isinstance(own, dict) else tuple(own)
+        for own in about["resolution"]["edges"]
+    )
     resolution = Resolution(**about["resolution"] | {"edges": edges})
     values = {name: arrays[f"values{index}"] for index, name in enumerate(about["names"])}
     equations = Equations(problem, Typical(problem, about["scales"]))

@@ -81,7 +81,7 @@ def shifts_on_refining(density: Density, w: ndarray) -> tuple[float, float]:
     structures, resolution = density.equations.structures, density.resolution
     refinements = {
         finer: density.at(finer(resolution))
-        for finer, axis in ((finer_in_time, "time"), (finer_in_space, "space"))
+        for finer, axis in ((finer_in_time, "time"), (finer_in_space, "has_mesh"))
         if any(getattr(structure, axis) for structure in structures)
     }
     found = dict(zip(refinements, shifts(density, w, refinements.values()), strict=True))

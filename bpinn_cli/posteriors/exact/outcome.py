@@ -93,7 +93,9 @@ def conclude(
         "sampler": "importance",
         "log_evidence": answer.log_evidence,
         "time_steps": resolution.steps if density.equations.structures[0].time else 0,
-        "elements": max(max(map(len, resolution.edges)) - 1, 0),
+        "elements": max(
+            len(own[1:] if isinstance(own, tuple) else own) for own in resolution.edges
+        ),
         "inferred": {
             name: {"mean": float(values[name].mean()), "sd": float(values[name].std())}
             for name in unknowns.own

@@ -52,7 +52,7 @@ class Outputs:
         self.derived: dict[str, slice] = {}
         if reported:
             points = problem.parts[0].domain.interior.sobol(
-                CHECKED_POINTS if equations.structures[0].space else PROBES
+                CHECKED_POINTS if equations.structures[0].has_mesh else PROBES
             )
             self.fields = {
                 f: self._add(Output(0, Jet(f).symbol, points, {})) for f in problem.fields

@@ -187,7 +187,8 @@ def _next_window(density: Density, search: Search) -> float:
 
 
 def _shortest(resolution: Resolution) -> float:
-    return min(float(np.diff(edges).min(initial=1.0)) for edges in resolution.edges)
+    sizes = (np.diff(own) if isinstance(own, tuple) else own.sizes for own in resolution.edges)
+    return min(float(own.min(initial=math.inf)) for own in sizes)
 
 
 def _moved(search: Search, descent: Descent[Fit]) -> Search:

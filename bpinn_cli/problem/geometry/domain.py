@@ -161,7 +161,11 @@ class Region:
 
     @property
     def _intervals(self) -> list[int]:
-        taken = {*self.domain.ball, *(axis for axis, _ in self.fixed), *(self._planar * bool(self.part))}
+        taken = {
+            *self.domain.ball,
+            *(axis for axis, _ in self.fixed),
+            *(self._planar * bool(self.part)),
+        }
         return [axis for axis in range(len(self.domain.coordinates)) if axis not in taken]
 
     @property
@@ -198,7 +202,9 @@ class Region:
 
     def random(self, count: int, generator: torch.Generator) -> Tensor:
         if self._is_sifted:
-            return self._sifted(count, lambda region, tries: region.random(tries, generator))[:count]
+            return self._sifted(count, lambda region, tries: region.random(tries, generator))[
+                :count
+            ]
         return self.place(torch.rand(count, self.inputs, generator=generator, dtype=torch.float64))
 
     def sobol(self, count: int, seed: int = 0) -> Tensor:

@@ -63,7 +63,9 @@ class MeshFile:
 
     @classmethod
     def from_record(cls, name: str, record: Mapping[str, Any]) -> MeshFile:
-        points, triangles, middles = (np.array(record[k]) for k in ("points", "triangles", "middles"))
+        points, triangles, middles = (
+            np.array(record[k]) for k in ("points", "triangles", "middles")
+        )
         surfaces, curves = (
             {group: np.array(own, int) for group, own in record[key].items()}
             for key in ("surfaces", "curves")
@@ -207,7 +209,9 @@ def _groups(mesh: Any) -> dict[tuple[int, str], list[ndarray]]:
     """By dimension and name, which elements of each block are in a physical group."""
     names = {(int(dim), int(tag)): name for name, (tag, dim) in mesh.field_data.items()}
     tags, groups = mesh.cell_data.get("gmsh:physical", []), {}
-    found = {(b.dim, int(tag)) for b, own in zip(mesh.cells, tags, strict=False) for tag in set(own)}
+    found = {
+        (b.dim, int(tag)) for b, own in zip(mesh.cells, tags, strict=False) for tag in set(own)
+    }
     for dimension, tag in sorted(names.keys() | found):
         name = names.get((dimension, tag), f"{('point', 'curve', 'surface')[dimension]}_{tag}")
         members = [

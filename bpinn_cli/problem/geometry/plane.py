@@ -52,7 +52,7 @@ class Plane:
     def triangles(self) -> ndarray:
         """Those of the mesh that are in no hole."""
         assert self.mesh
-        cut = [self.mesh.surfaces.get(name, []) for name in self.holes]
+        cut = [self.mesh.surfaces[name] for name in self.holes if name in self.mesh.surfaces]
         return np.setdiff1d(np.arange(len(self.mesh.triangles)), np.concatenate([[], *cut]))
 
     @cached_property

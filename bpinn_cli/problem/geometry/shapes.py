@@ -31,6 +31,10 @@ class Shape:
         return float(max(right - left, top - bottom))
 
     @cached_property
+    def edge(self) -> shapely.Geometry:
+        return self.figure.boundary if self.figure.area else self.figure
+
+    @cached_property
     def _padded(self) -> shapely.Geometry:
         padded = self.figure.buffer(HAIR * self.size, join_style="mitre")
         shapely.prepare(padded)

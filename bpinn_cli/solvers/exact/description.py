@@ -14,9 +14,10 @@ def describe_solver(problem: Problem) -> str:
     except Unsuitable as reason:
         return f"Solver\n  network, since the exact solver does not apply: {reason}"
     first, priors = equations.structures[0], equations.priors
-    how = [f"steps in {first.time}"] * bool(first.time) + [f"splines in {first.space}"] * bool(
-        first.space
-    )
+    how = [f"steps in {first.time}"] * bool(first.time)
+    how += [f"splines in {first.space}"] * bool(first.space)
+    if first.planar:
+        how.append(f"finite elements in {', '.join(first.planar.coordinates)}")
     laws = {name: prior.text for name, prior in (priors.numbers | priors.functions).items()}
     surplus = {
         f"at {relation.region}: {show(relation.residual)} = 0": None

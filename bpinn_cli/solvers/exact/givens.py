@@ -5,6 +5,7 @@ group is solved on its own steps. Its first column leads, and the others, which 
 follow on the same steps with the same factorisations.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from sympy import Expr, exp
 
 from bpinn_cli.problem.language.calculus import Jet, inputs_in, jets_in
 from bpinn_cli.problem.schema import Problem
-from bpinn_cli.solvers.exact.series import Series
+from bpinn_cli.solvers.exact.series import Series, Surface, summed
 from bpinn_cli.solvers.exact.structure import Structure
 
 type Values = dict[str, Any]
@@ -54,12 +55,21 @@ class Setting:
 
     problem: Problem
     structure: Structure
-    series: Mapping[str, Series]
+    series: Mapping[str, Series | Surface]
 
     def interval(self, coordinate: str) -> tuple[float, float]:
         domain = self.problem.domain
         axis = domain.coordinates.index(coordinate)
         return domain.lower[axis], domain.upper[axis]
+
+    def wavelength(self, function: str, coordinate: str) -> float:
+        """The shortest in an unknown function along a coordinate, which it need not depend on."""
+        series, along = self.series[function], self.structure.functions[function]
+        if isinstance(series, Series):
+            return series.wavelength if along == coordinate else math.inf
+        return (
+            series.factors[along.index(coordinate)].wavelength if coordinate in along else math.inf
+        )
 
     def linked(self, expression: Expr) -> Expr:
         """In terms of the series, which for a positive function gives its logarithm."""
@@ -72,24 +82,27 @@ class Setting:
 
 class Givens:
     def __init__(self, setting: Setting, expressions: Sequence[Expr]) -> None:
-        inputs, along = setting.problem.inputs, setting.structure.functions
+        inputs, self.setting = setting.problem.inputs, setting
         self.inputs = [(key, inputs[name], d) for key, (name, d) in inputs_in(*expressions).items()]
         self.functions = [
-            (
-                jet.symbol.name,
-                jet.field,
-                setting.series[jet.field],
-                along[jet.field],
-                len(jet.along),
-            )
-            for jet in jets_in(*expressions)
-            if jet.field in setting.series
+            (jet.symbol.name, jet) for jet in jets_in(*expressions) if jet.field in setting.series
         ]
 
-    def __call__(self, batch: Batch, coordinates: Mapping[str, ndarray]) -> Values:
+    def basis(self, jet: Jet, coordinates: Mapping[str, ndarray]) -> ndarray:
+        """The terms of an unknown function, or of its derivative, along a new last axis."""
+        series, along = self.setting.series[jet.field], self.setting.structure.functions[jet.field]
+        if isinstance(series, Series):
+            return series.basis(coordinates[str(along)], len(jet.along))
+        return series.basis([coordinates[x] for x in along], jet.order(tuple(along)))
+
+    def __call__(
+        self, batch: Batch, coordinates: Mapping[str, ndarray], bases: Mapping[Jet, ndarray] = {}
+    ) -> Values:
+        """`bases` are those that are known already at these coordinates."""
         values = {**batch.values, **coordinates}
         for key, table, along in self.inputs:
             values[key] = table(coordinates, along)
-        for key, name, series, coordinate, order in self.functions:
-            values[key] = series(batch.values[name], coordinates[coordinate], order)
+        for key, jet in self.functions:
+            basis = bases[jet] if jet in bases else self.basis(jet, coordinates)
+            values[key] = summed(basis, batch.values[jet.field])
         return values

@@ -12,7 +12,7 @@ from bpinn_cli.solvers.exact.followers import follow
 from bpinn_cli.solvers.exact.givens import Batch, Values
 from bpinn_cli.solvers.exact.radau import radau
 from bpinn_cli.solvers.exact.stepping import Allowance, Front, Pace, Trial
-from bpinn_cli.solvers.exact.system import System
+from bpinn_cli.solvers.exact.system import Discretised
 
 NEWTON_STEPS = 7
 NEWTON_SHARE = 0.05
@@ -24,7 +24,7 @@ QUORUM = 0.9
 class Implicit:
     """For one march. Its memory is the slope of level 0, from which the next step is guessed."""
 
-    def __init__(self, system: System, allowance: Allowance) -> None:
+    def __init__(self, system: Discretised, allowance: Allowance) -> None:
         self.system, self.layout, self.allowance = system, system.layout, allowance
         self.method = radau(len(system.integral))
         self.shares, self.order = (
@@ -95,7 +95,7 @@ class Implicit:
         # On a mesh, rounding rings at frequencies that no step could follow. It is tiny in the
         # field
         # and not in its rates, so those are held only to what they do to the field within a step.
-        for index in reversed(range(len(weights) - 1)) if self.layout.mesh else ():
+        for index in reversed(range(len(weights) - 1)) if self.layout.has_space else ():
             weights[index] = np.where(
                 allowance.mask[index + 1] > 0,
                 np.minimum(weights[index], h * weights[index + 1]),
@@ -106,7 +106,7 @@ class Implicit:
     def _weight_of_top(self, weights: ndarray, h: ndarray) -> ndarray:
         """(n, G): what a change in level 0 does to the others."""
         combined = (weights * h ** np.array(self.allowance.watched)[:, None, None]).max(0)
-        return combined[self.field_of] if self.layout.mesh else combined
+        return combined[self.field_of] if self.layout.has_space else combined
 
     def _error(
         self,
@@ -138,7 +138,7 @@ class Implicit:
                         - method.at_checks[0] @ levels[index - 1][:, :, 0]
                     )
                     error += method.error_of_defect[0] * h * np.abs(slip)
-                if self.layout.mesh:
+                if self.layout.has_space:
                     squares = np.add.reduceat(error**2, self.layout.firsts)
                     error = np.sqrt(squares / np.array(self.layout.sizes)[:, None])
                 errors.append(error)

@@ -3,7 +3,8 @@
 A state is (depth, n, C, G): the values of levels 1 and up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Sized
+from typing import Any, Protocol
 
 import numpy as np
 import sympy
@@ -20,6 +21,8 @@ from bpinn_cli.solvers.exact.structure import Unsuitable
 from bpinn_cli.solvers.exact.system import Block, Layout
 from bpinn_cli.solvers.exact.typical import Typical
 
+type Reader = Callable[[Sequence[ndarray], Batch, Values, ndarray], Any]
+
 
 def isolate(
     relations: list[Expr], jets: list[Jet]
@@ -35,6 +38,21 @@ def isolate(
     return [], relations, jets
 
 
+class Sampling(Protocol):
+    """Places where a function is evaluated, to be made into a state."""
+
+    @property
+    def places(self) -> Sized: ...
+
+    def at(self, breaks: ndarray) -> Values:
+        """The places' coordinates."""
+
+    def reader(self, value: Expr) -> Reader:
+        """The expression at the places, from the levels, the batch, the times and the breaks."""
+
+    def coefficients(self, field: str, values: ndarray | float, batch: Batch) -> ndarray: ...
+
+
 class Sampled:
     """Gauss points that are enough to project a function on any state's splines."""
 
@@ -43,6 +61,14 @@ class Sampled:
         count = POINTS + max(state.space_order for state in layout.states.values())
         rule: tuple[ndarray, ndarray] = mesh.gauss(count) if mesh else (np.zeros(1), np.ones(1))
         self.places, self.weights = rule
+
+    def at(self, breaks: ndarray) -> Values:
+        space = self.layout.structure.space
+        return {space: from_mesh(self.places, breaks)[0]} if space else {}
+
+    def reader(self, value: Expr) -> Reader:
+        block = Block(self.layout, [value], self.places)
+        return lambda levels, *given: block.value(block.read(levels, block.given(*given)))[0]
 
     def coefficients(self, field: str, values: ndarray | float, batch: Batch) -> ndarray:
         values = np.broadcast_to(values, (len(self.places), 1, batch.columns, batch.groups))[:, 0]
@@ -58,19 +84,19 @@ class Start:
     field needs a first value.
     """
 
-    def __init__(self, layout: Layout, typical: Typical) -> None:
-        self.layout, self.sampled = layout, Sampled(layout)
+    def __init__(self, layout: Layout, typical: Typical, sampled: Sampling) -> None:
+        self.layout, self.sampled = layout, sampled
         structure, setting = layout.structure, layout.setting
         assert structure.time
         relations = list(structure.initial)
-        if not layout.mesh:
+        if not layout.has_space:
             relations += [equation.residual for equation in structure.equations]
         relations = [setting.linked(relation) for relation in relations]
         self.givens = Givens(setting, relations)
         self.jets = [
             Jet(state.name, (structure.time,) * order)
             for state in structure.states
-            for order in range(state.time_order + (not layout.mesh))
+            for order in range(state.time_order + (not layout.has_space))
         ]
         solved, relations, self.unknown = isolate(relations, self.jets)
         self.explicit = [(jet.symbol.name, ArrayFormula([value])) for jet, value in solved]
@@ -81,9 +107,7 @@ class Start:
 
     def __call__(self, batch: Batch, times: Values, breaks: ndarray) -> ndarray:
         """All the levels, with level 0 as a first guess: (depth + 1, n, C, G)."""
-        layout, space = self.layout, self.layout.structure.space
-        places = {space: from_mesh(self.sampled.places, breaks)[0]} if space else {}
-        values = self.givens(batch, times | places)
+        layout, values = self.layout, self.givens(batch, times | self.sampled.at(breaks))
         for name, formula in self.explicit:
             values[name] = np.asarray(formula(values)[0])
         if self.unknown:
@@ -118,12 +142,12 @@ class Start:
 
 
 class Events:
-    def __init__(self, layout: Layout) -> None:
-        self.layout, self.sampled = layout, Sampled(layout)
+    def __init__(self, layout: Layout, sampled: Sampling) -> None:
+        self.layout, self.sampled = layout, sampled
         self.events = layout.setting.problem.events
         self._times = ArrayFormula([event.time for event in self.events])
-        self.blocks = {
-            value: Block(layout, [value], self.sampled.places)
+        self.readers = {
+            value: sampled.reader(value)
             for value in dict.fromkeys(event.value for event in self.events)
         }
 
@@ -137,8 +161,7 @@ class Events:
     ) -> None:
         """Change the (n, 1, C, G) levels in place."""
         event = self.events[index]
-        block, field = self.blocks[event.value], event.jet.field
-        (value,) = block.value(block.read(levels, block.given(batch, times, breaks)))
+        value, field = self.readers[event.value](levels, batch, times, breaks), event.jet.field
         level = levels[self.layout.level(event.jet)]
         level[self.layout.own(field), 0] = self.sampled.coefficients(field, value, batch)
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from bpinn_cli.solvers.exact.givens import Batch
-from bpinn_cli.solvers.exact.jumps import Events, Start
+from bpinn_cli.solvers.exact.jumps import Events, Sampled, Sampling, Start
 from bpinn_cli.solvers.exact.solution import Steps
 from bpinn_cli.solvers.exact.stepping import Allowance, Front, Pace, Stepper
 from bpinn_cli.solvers.exact.system import Layout
@@ -20,9 +20,10 @@ START = "start()"
 
 
 class Marcher:
-    def __init__(self, layout: Layout, typical: Typical) -> None:
+    def __init__(self, layout: Layout, typical: Typical, sampled: Sampling | None = None) -> None:
         self.layout, self.allowance = layout, Allowance(layout, typical)
-        self.start, self.events = Start(layout, typical), Events(layout)
+        sampled = sampled or Sampled(layout)
+        self.start, self.events = Start(layout, typical, sampled), Events(layout, sampled)
         assert layout.structure.time
         self.time = layout.structure.time
         self.lower, upper = layout.setting.interval(self.time)

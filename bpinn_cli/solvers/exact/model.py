@@ -18,15 +18,16 @@ from bpinn_cli.problem.schema import Problem
 from bpinn_cli.solvers.exact.conservation import with_fluxes
 from bpinn_cli.solvers.exact.givens import Batch, Setting
 from bpinn_cli.solvers.exact.queries import Query
+from bpinn_cli.solvers.exact.series import Series
 from bpinn_cli.solvers.exact.solution import Solution
-from bpinn_cli.solvers.exact.solver import FIRST_TOLERANCE, Resolution, Solver
+from bpinn_cli.solvers.exact.solver import FIRST_TOLERANCE, Edges, Resolution, Solver
 from bpinn_cli.solvers.exact.splines import Mesh
 from bpinn_cli.solvers.exact.stacks import Stack, kind_of
 from bpinn_cli.solvers.exact.structure import analyse
 from bpinn_cli.solvers.exact.typical import Typical
 from bpinn_cli.solvers.exact.unknowns import Priors, Unknowns
 
-FIRST_TERMS = 17
+FIRST_TERMS, FIRST_PRODUCTS = 17, 45
 WORTH_A_FORK = 0.2
 """Estimated seconds. Estimates come from counts and never from a clock, so that runs repeat."""
 PYTHON_STEP = 5e-4
@@ -73,16 +74,21 @@ class Equations:
             ]
         self._solver = lru_cache(4 * len(problem.parts))(self._build)
 
-    def _build(
-        self, part: int, edges: tuple[float, ...], terms: tuple[tuple[str, int], ...]
-    ) -> Solver:
+    def _setting(self, part: int, terms: tuple[tuple[str, int], ...]) -> Setting:
         structure, aliases = self.structures[part], self.priors.aliases[part]
         names = {own: aliases.get(own, own) for own in structure.functions}
         series = {
             own: self.priors.functions[name].series(dict(terms)[name])
             for own, name in names.items()
         }
-        return Solver(Setting(self.problem.parts[part], structure, series), self.typical, edges)
+        return Setting(self.problem.parts[part], structure, series)
+
+    def _build(self, part: int, edges: Edges, terms: tuple[tuple[str, int], ...]) -> Solver:
+        if isinstance(edges, tuple):
+            return Solver(self._setting(part, terms), self.typical, edges)
+        from bpinn_cli.solvers.elements.solver import PlaneSolver
+
+        return PlaneSolver(self._setting(part, terms), self.typical, edges)
 
     def solver(self, part: int, resolution: Resolution) -> Solver:
         return self._solver(part, resolution.edges[part], tuple(resolution.terms.items()))
@@ -93,7 +99,7 @@ class Equations:
         kinds: dict[Hashable, dict[int, Solver]] = {}
         if len(self.structures) > 1 and not self.priors.functions:
             for part, structure in enumerate(self.structures):
-                if not structure.space:
+                if not structure.has_mesh:
                     solver = self._solver(part, (), ())
                     kinds.setdefault(kind_of(solver), {})[part] = solver
         stacks = [Stack(members) for members in kinds.values() if len(members) > 1]
@@ -107,11 +113,13 @@ class Equations:
         return Batch({name: np.ascontiguousarray(own) for name, own in named.items()}, *shape)
 
     def first_resolution(self) -> Resolution:
-        parts, terms = (
-            range(len(self.structures)),
-            dict.fromkeys(self.priors.functions, FIRST_TERMS),
-        )
-        bare = Resolution(FIRST_TOLERANCE, FIRST_TOLERANCE, ((),) * len(parts), terms)
+        parts = range(len(self.structures))
+        terms = {
+            name: FIRST_TERMS if isinstance(function.form, Series) else FIRST_PRODUCTS
+            for name, function in self.priors.functions.items()
+        }
+        coarsest = tuple(own.planar.mesh if own.planar else () for own in self.structures)
+        bare = Resolution(FIRST_TOLERANCE, FIRST_TOLERANCE, coarsest, terms)
         unknowns = Unknowns(self.priors, terms)
         z = np.linspace(0, 1, 3)[None, :, None] * np.random.default_rng(0).standard_normal(
             (3, unknowns.size)
@@ -193,6 +201,12 @@ class Model:
             sum(own.stop - own.start for own, *_ in self.queries[part]),
         )
         size, steps = solver.layout.size * solver.stages, self.resolution.steps
+        if solver.structure.planar:
+            # A sparse factorisation, whose fill grows slowly with its size, for each Newton step.
+            size *= len(solver.structure.states) ** 0.5
+            factor = 1e-3 + 4e-6 * size * max(size / 5000, 1) ** 0.25
+            lead = steps * factor * (1 if solver.structure.planar.is_linear else 4)
+            return lead + 3e-7 * rows, steps * 5e-7 * size + 3e-8 * rows
         if solver.invariant:
             return 1e-6 * (8000 + 0.06 * steps * size + 0.3 * rows), 1e-6 * (
                 0.012 * steps * size + 0.03 * rows
@@ -341,11 +355,11 @@ class Model:
     def adapted(self, w: ndarray, until: float = math.inf) -> Resolution:
         """With meshes that suit the solutions at these points, and the steps that those took."""
 
-        def suited(part: int, solution: Solution) -> tuple[tuple[float, ...], int, bool]:
+        def suited(part: int, solution: Solution) -> tuple[Edges, int, bool]:
             solver, edges, steps = self.solvers[part], self.resolution.edges[part], solution.steps
             if not (len(steps.groups) and np.isfinite(steps.nodes).all()):
                 return edges, 1, solution.is_stiff
-            if solver.mesh:
+            if edges:
                 # Too few elements at a front can make the solution blow up.
                 is_cut = solver.knots is not None and solution.reach < min(
                     until, solver.knots.interval[1]
@@ -368,6 +382,9 @@ def finer_in_time(resolution: Resolution) -> Resolution:
 
 
 def finer_in_space(resolution: Resolution) -> Resolution:
-    return replace(
-        resolution, edges=tuple(Mesh(e).halved().edges if e else () for e in resolution.edges)
-    )
+    def halved(edges: Edges) -> Edges:
+        if isinstance(edges, tuple):
+            return Mesh(edges).halved().edges if edges else ()
+        return edges.halved()
+
+    return replace(resolution, edges=tuple(map(halved, resolution.edges)))

@@ -32,9 +32,8 @@ class Query:
             expression = expression.xreplace({nodes[0]: symbol})
         for node, symbol in outermost.items():
             body, coordinate, places = node.args[0], node.args[1].name, node.args[2:]
-            self.inner.append(
-                (symbol.name, Query(setting, body), coordinate, [Query(setting, p) for p in places])
-            )
+            of_body, *of_places = (type(self)(setting, part) for part in (body, *places))
+            self.inner.append((symbol.name, of_body, coordinate, of_places))
         expression = setting.linked(expression)
         self.jets, self.givens = setting.state_jets(expression), Givens(setting, [expression])
         self.formula = ArrayFormula([expression])
@@ -53,17 +52,19 @@ class Query:
             result[part, None] = self._values(solution, some)
         return result
 
+    def _normal(self, rows: Mapping[str, ndarray], coordinate: str) -> ndarray:
+        return np.sign(rows[coordinate] - np.mean(self.setting.interval(coordinate)))
+
+    def _states(self, solution: Solution, rows: Mapping[str, ndarray]) -> dict[str, ndarray]:
+        structure = self.setting.structure
+        t, x = (rows[name][:, 0] if name else None for name in (structure.time, structure.space))
+        return solution.values(self.jets, t, x)
+
     def _values(self, solution: Solution, rows: Mapping[str, ndarray]) -> ndarray | float:
-        structure, values = self.setting.structure, self.givens(solution.batch, rows)
-        for coordinate, name in self.normals.items():
-            values[name] = np.sign(rows[coordinate] - np.mean(self.setting.interval(coordinate)))
+        values = self.givens(solution.batch, rows)
+        values |= {name: self._normal(rows, x) for x, name in self.normals.items()}
         if self.jets:
-            t, x = (
-                rows[name][:, 0] if name else None for name in (structure.time, structure.space)
-            )
-            values |= {
-                name: part[:, None] for name, part in solution.values(self.jets, t, x).items()
-            }
+            values |= {name: part[:, None] for name, part in self._states(solution, rows).items()}
         for name, body, coordinate, places in self.inner:
             ends = [np.array(place._values(solution, rows), ndmin=4) for place in places]
             lower, upper = self.setting.interval(coordinate)

@@ -1,7 +1,9 @@
-"""Unknown functions of one coordinate, as finite Fourier series."""
+"""Unknown functions of one or two coordinates, as finite Fourier series."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -18,6 +20,16 @@ class Series:
     upper: float
     size: int
     periodic: bool = False
+
+    @property
+    def span(self) -> float:
+        """The length over which the terms are orthogonal."""
+        return (self.upper - self.lower) * (1 if self.periodic else 1 + 2 * MARGIN)
+
+    @property
+    def densities(self) -> ndarray:
+        """What turns a spectral density at each term's frequency into the term's variance."""
+        return (2 - (np.arange(self.size) == 0)) / self.span
 
     @property
     def frequencies(self) -> ndarray:
@@ -46,14 +58,55 @@ class Series:
         powers *= np.exp(1j * phases) * (1j * frequencies) ** order
         return np.ascontiguousarray(powers.real)
 
-    def __call__(self, coefficients: ndarray, places: ndarray, order: int = 0) -> ndarray:
-        """(J, C, G) coefficients at places (P, S, C or 1, G or 1)."""
-        basis, (size, *batch) = self.basis(places, order), coefficients.shape
-        shape = (*places.shape[:2], *batch)
-        if places.shape[2:] == (1, 1):
-            return (basis.reshape(-1, size) @ coefficients.reshape(size, -1)).reshape(shape)
-        if places.shape[2] == 1:
-            by_group = basis.reshape(-1, batch[1], size).swapaxes(0, 1)
-            values = by_group @ coefficients.transpose(2, 0, 1)
-            return values.transpose(1, 2, 0).reshape(shape)
-        return np.einsum("pscgj,jcg->pscg", basis, coefficients)
+
+@dataclass(frozen=True)
+class Surface:
+    """Products of the terms of two series: the `size` of lowest frequency, in that order.
+
+    A unit along the second coordinate counts as `stretch` units along the first.
+    """
+
+    first: Series
+    second: Series
+    size: int
+    stretch: float = 1.0
+
+    @cached_property
+    def _terms(self) -> tuple[ndarray, ndarray]:
+        """Each one's (2, size) numbers in the two series, and its frequency."""
+        a, b = (replace(own, size=self.size).frequencies for own in (self.first, self.second))
+        frequencies = np.hypot(a[:, None], b / self.stretch)
+        lowest = np.argsort(frequencies, axis=None, stable=True)[: self.size]
+        return np.array(np.divmod(lowest, self.size)), frequencies.ravel()[lowest]
+
+    @cached_property
+    def factors(self) -> tuple[Series, Series]:
+        """As long as the products need them."""
+        a, b = np.maximum(self._terms[0].max(1) + 1, 2).tolist()
+        return replace(self.first, size=a), replace(self.second, size=b)
+
+    @property
+    def frequencies(self) -> ndarray:
+        return self._terms[1]
+
+    @property
+    def densities(self) -> ndarray:
+        (a, b), (i, j) = self.factors, self._terms[0]
+        return a.densities[i] * b.densities[j] / self.stretch
+
+    def basis(self, places: Sequence[ndarray], orders: Sequence[int]) -> ndarray:
+        a, b = map(Series.basis, self.factors, places, orders, strict=True)
+        return a[..., self._terms[0][0]] * b[..., self._terms[0][1]]
+
+
+def summed(basis: ndarray, coefficients: ndarray) -> ndarray:
+    """(P, S, C, G), from terms (P, S, C or 1, G or 1, J) and coefficients (J, C, G)."""
+    size, *batch = coefficients.shape
+    shape = (*basis.shape[:2], *batch)
+    if basis.shape[2:4] == (1, 1):
+        return (basis.reshape(-1, size) @ coefficients.reshape(size, -1)).reshape(shape)
+    if basis.shape[2] == 1:
+        by_group = basis.reshape(-1, batch[1], size).swapaxes(0, 1)
+        values = by_group @ coefficients.transpose(2, 0, 1)
+        return values.transpose(1, 2, 0).reshape(shape)
+    return np.einsum("pscgj,jcg->pscg", basis, coefficients)

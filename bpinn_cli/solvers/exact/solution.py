@@ -1,5 +1,6 @@
 """Solved states, as piecewise polynomials that can be evaluated anywhere."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -86,6 +87,37 @@ class Solution:
         is_found = np.append(steps.groups, -1)[index] == groups
         return np.where(is_found, index, 0), is_found
 
+    def in_steps(self, t: ndarray | None) -> tuple[ndarray, ndarray, ndarray, ndarray]:
+        """Each time's step, whether it has one, its share of that step, and the step's width."""
+        if t is None:
+            ones = np.ones((1, 1, 1))
+            return np.arange(self.batch.groups)[None, None], np.ones(1, bool), ones, ones
+        index, is_found = self._locate(t)
+        starts, widths = (
+            part[index[:, 0]].swapaxes(1, 2) for part in (self.steps.starts, self.steps.widths)
+        )
+        return index, is_found, (t - starts) / widths, widths
+
+    def combined(self, weights: ndarray, taken: ndarray) -> ndarray:
+        """(P, C, G) weighted sums of the nodes, which `taken` counts by step, stage and place.
+
+        Both are (P or 1, C or 1, G or 1, terms).
+        """
+        columns, groups = self.batch.columns, self.batch.groups
+        *shape, width = np.broadcast_shapes((1, 1, groups, 1), weights.shape, taken.shape)
+        nodes, rows = self.steps.nodes.reshape(-1, columns), math.prod(shape)
+        if shape[1] > 1:
+            # Each column has its own points, and so its own row of the matrix below.
+            nodes, taken = nodes.reshape(-1, 1), taken * columns + np.arange(columns)[:, None, None]
+        weights, taken = (
+            np.broadcast_to(part, (*shape, width)).ravel() for part in (weights, taken)
+        )
+        matrix = sparse.csr_array((weights, taken, np.arange(rows + 1) * width), (rows, len(nodes)))
+        found = matrix @ nodes
+        if shape[1] > 1:
+            return found.reshape(shape)
+        return found.reshape(shape[0], groups, -1).swapaxes(1, 2)
+
     def values(self, jets: list[Jet], t: ndarray | None, x: ndarray | None) -> dict[str, ndarray]:
         """Jets as (P, C, G), at coordinates of shape (P, C or 1, G or 1)."""
         layout, steps, batch = self.layout, self.steps, self.batch
@@ -95,23 +127,11 @@ class Solution:
                 jet.symbol.name: np.full((count, batch.columns, batch.groups), np.nan)
                 for jet in jets
             }
-        index, is_found = np.arange(batch.groups)[None, None], np.ones(1, bool)
-        shares = widths = places = lengths = np.ones((1, 1, 1))
-        if t is not None:
-            index, is_found = self._locate(t)
-            starts, widths = (
-                part[index[:, 0]].swapaxes(1, 2) for part in (steps.starts, steps.widths)
-            )
-            shares = (t - starts) / widths
+        index, is_found, shares, widths = self.in_steps(t)
+        places = lengths = np.ones((1, 1, 1))
         if x is not None:
             places, lengths = to_mesh(x, self.breaks)
-        shape = np.broadcast_shapes((count, 1, batch.groups), shares.shape, places.shape)
-        nodes, stride = steps.nodes.reshape(-1, batch.columns), layout.size
-        column = np.zeros((1, 1), int)
-        if shape[1] > 1:
-            # Each column has its own points, and so its own row of the matrix below.
-            nodes, column = nodes.reshape(-1, 1), np.arange(batch.columns)[:, None]
-        in_step = np.arange(steps.nodes.shape[1])
+        in_step, stride = np.arange(steps.nodes.shape[1]), layout.size
         values = {}
         for jet in jets:
             in_time, in_space = (
@@ -133,20 +153,6 @@ class Solution:
                     local.shape[-1]
                 )
                 weights, taken = (part.reshape(*part.shape[:3], -1) for part in (weights, taken))
-            if shape[1] > 1:
-                taken = taken * batch.columns + column[..., None]
-            width, rows = weights.shape[-1], int(np.prod(shape))
-            weights, taken = (
-                np.broadcast_to(part, (*shape, width)).ravel() for part in (weights, taken)
-            )
-            matrix = sparse.csr_array(
-                (weights, taken, np.arange(rows + 1) * width), (rows, len(nodes))
-            )
-            found = matrix @ nodes
-            found = (
-                found.reshape(shape)
-                if shape[1] > 1
-                else found.reshape(count, batch.groups, -1).swapaxes(1, 2)
-            )
+            found = self.combined(weights, taken)
             values[jet.symbol.name] = found if is_found.all() else np.where(is_found, found, np.nan)
         return values

@@ -12,6 +12,7 @@ from sympy import Symbol
 from bpinn_cli.numerics.memory import BUDGET, batch_size
 from bpinn_cli.problem.language.calculus import inputs_in, jets_in
 from bpinn_cli.problem.language.formula import ArrayFormula
+from bpinn_cli.solvers.elements.triangulation import Triangulation
 from bpinn_cli.solvers.exact import meshing
 from bpinn_cli.solvers.exact.explicit import Explicit, rates_of
 from bpinn_cli.solvers.exact.givens import Batch, Givens, Setting
@@ -27,8 +28,11 @@ from bpinn_cli.solvers.exact.steady import solve_steady
 from bpinn_cli.solvers.exact.stepping import Pace, Stepper
 from bpinn_cli.solvers.exact.structure import Unsuitable
 from bpinn_cli.solvers.exact.switches import Switches, centres, corners, kinks
-from bpinn_cli.solvers.exact.system import Layout, System
+from bpinn_cli.solvers.exact.system import Discretised, Layout, System
 from bpinn_cli.solvers.exact.typical import Typical
+
+type Edges = tuple[float, ...] | Triangulation
+"""A mesh along one coordinate, which is empty if there is none, or in a plane."""
 
 FIRST_TOLERANCE = 1e-3
 LEAST_STEPS = 6
@@ -50,7 +54,7 @@ class Resolution:
 
     time_tolerance: float
     space_tolerance: float
-    edges: tuple[tuple[float, ...], ...]
+    edges: tuple[Edges, ...]
     terms: Mapping[str, int]
     steps: int = 30
     is_stiff: bool = False
@@ -103,7 +107,7 @@ class Solver:
         return 5 if self.layout.size <= SMALL_SYSTEM and self.knot_count <= FEW_KNOTS else 3
 
     @cached_property
-    def system(self) -> System:
+    def system(self) -> Discretised:
         integral = radau(self.stages).integral if self.knots else np.ones((1, 1))
         return System(self.layout, self.breaks.fixed if self.breaks else np.zeros(2), integral)
 
@@ -122,6 +126,7 @@ class Solver:
         if not (is_long and self.system.is_constant):
             return None
         is_regular = len(kinds_of(self._segments.widths)[0]) <= MOST_WIDTHS
+        assert isinstance(self.system, System)
         return Invariant(self.system, self.marcher) if is_regular else None
 
     @cached_property
@@ -139,10 +144,8 @@ class Solver:
     def _longest(self, coordinate: str, waves: float) -> float:
         """So many of the shortest wavelength among the unknown functions along a coordinate."""
         used = {jet.field for jet in jets_in(*self.of_space)}
-        own = [
-            f for f, along in self.structure.functions.items() if along == coordinate and f in used
-        ]
-        return waves * min((self.setting.series[name].wavelength for name in own), default=math.inf)
+        own = used & self.structure.functions.keys()
+        return waves * min((self.setting.wavelength(f, coordinate) for f in own), default=math.inf)
 
     def _breaks(self, batch: Batch) -> ndarray:
         return self.breaks(batch) if self.breaks else np.zeros((2, 1, 1))
@@ -191,7 +194,7 @@ class Solver:
             self.layout, batch, breaks, steps, 8 * marcher.nudge, not explicit or len(stiff) > 0
         )
 
-    def first_mesh(self, batch: Batch) -> tuple[float, ...]:
+    def first_mesh(self, batch: Batch) -> Edges:
         """One that resolves the known coefficients, for these values of the unknowns."""
         space, time = self.structure.space, self.structure.time
         if not space:
@@ -223,7 +226,7 @@ class Solver:
             mesh = mesh.halved()
         return mesh.edges
 
-    def adapted_mesh(self, solution: Solution, tolerance: float) -> tuple[float, ...]:
+    def adapted_mesh(self, solution: Solution, tolerance: float) -> Edges:
         assert self.breaks
         lower, upper = self.breaks.interval
         longest = min(self._longest(self.breaks.coordinate, 1.0) / (upper - lower), 1 / 4)

@@ -8,12 +8,12 @@ from bpinn_cli.numerics.roots import newton
 from bpinn_cli.solvers.exact.followers import follow
 from bpinn_cli.solvers.exact.givens import Batch
 from bpinn_cli.solvers.exact.solution import Solution, Steps
-from bpinn_cli.solvers.exact.system import System
+from bpinn_cli.solvers.exact.system import Discretised
 from bpinn_cli.solvers.exact.typical import Typical
 
 
 def solve_steady(
-    system: System, typical: Typical, batch: Batch, breaks: ndarray, tangent: bool
+    system: Discretised, typical: Typical, batch: Batch, breaks: ndarray, tangent: bool
 ) -> Solution:
     """Newton's method, from a gentle slope at the level of the data."""
     layout, ones = system.layout, np.ones(batch.groups)
@@ -29,8 +29,8 @@ def solve_steady(
     guess = (
         np.concatenate(
             [
-                typical.level(name) + typical.variation(name) * (1 + s.positions / s.knots[-1]) / 10
-                for name, s in layout.splines.items()
+                typical.level(name) + typical.variation(name) * (1 + layout.ramp(name)) / 10
+                for name in layout.states
             ]
         )[:, None, None, None]
         * ones

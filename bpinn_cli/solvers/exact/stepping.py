@@ -105,7 +105,7 @@ class Allowance:
 
     def largest(self, values: ndarray) -> ndarray:
         """From (n, ...) to (fields, ...)."""
-        return np.maximum.reduceat(values, self.layout.firsts) if self.layout.mesh else values
+        return np.maximum.reduceat(values, self.layout.firsts) if self.layout.has_space else values
 
     def weights(self, sizes: ndarray, front: Front, tolerance: float) -> ndarray:
         """One over the error allowed, for the (watched, fields, G) sizes within a step."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -12,6 +13,12 @@ from bpinn_cli.problem.geometry.domain import Region
 from bpinn_cli.problem.language.calculus import TIME, Jet, jets_in
 from bpinn_cli.problem.schema import Problem, Relation
 from bpinn_cli.solvers.exact.typical import Typical
+
+if TYPE_CHECKING:
+    from bpinn_cli.solvers.elements.structure import Planar
+
+type Along = str | tuple[str, ...]
+"""One coordinate, or two."""
 
 IMPOSSIBLE = -1e9
 
@@ -39,7 +46,7 @@ class Missing:
 
     name: str
     jet: Jet
-    along: str | None
+    along: Along | None
 
     @property
     def symbol(self) -> Symbol:
@@ -49,6 +56,8 @@ class Missing:
 @dataclass(frozen=True)
 class Structure:
     """A square problem. It is marched along `time`, and solved at once along `space`.
+
+    In two space dimensions it is `planar` instead.
 
     There is an equation for each state, in their order. `functions` are the other fields and the
     missing functions, each with its coordinate. `surplus` relations act as exact measurements.
@@ -60,9 +69,14 @@ class Structure:
     equations: tuple[Relation, ...]
     initial: tuple[Expr, ...]
     boundary: tuple[Relation, ...]
-    functions: Mapping[str, str]
+    functions: Mapping[str, Along]
     missing: tuple[Missing, ...]
     surplus: tuple[Relation, ...]
+    planar: Planar | None = None
+
+    @property
+    def has_mesh(self) -> bool:
+        return bool(self.space or self.planar)
 
     @property
     def is_periodic(self) -> bool:
@@ -75,10 +89,11 @@ class Structure:
         return [relation.residual for relation in (*self.equations, *self.boundary)] + fluxes
 
 
-def order_in(expressions: Iterable[Expr], field: str, coordinate: str | None) -> int:
-    """The highest derivative of a field along a coordinate, or -1 if the field is absent."""
+def order_in(expressions: Iterable[Expr], field: str, coordinate: Along | None) -> int:
+    """The highest derivative of a field along one or two coordinates, or -1 if it is absent."""
     jets = [jet for jet in jets_in(*expressions) if jet.field == field]
-    return max((jet.along.count(coordinate) for jet in jets), default=-1)
+    counted = coordinate if isinstance(coordinate, tuple) else (coordinate,)
+    return max((sum(map(jet.along.count, counted)) for jet in jets), default=-1)
 
 
 def analyse(problem: Problem, typical: Typical) -> Structure:
@@ -86,38 +101,42 @@ def analyse(problem: Problem, typical: Typical) -> Structure:
     conditions = [relation for relation in problem.relations if relation.is_condition]
     if not equations:
         raise Unsuitable("there is no equation to solve")
-    time, space = _roles(problem, equations, conditions)
+    if not (roles := _roles(problem, equations, conditions)):
+        if not problem.space.is_planar or set(problem.domain.ball) & _time_axes(problem):
+            raise Unsuitable("it has more than two space dimensions, or a time that is not named t")
+        from bpinn_cli.solvers.elements.structure import analyse_plane
+
+        return analyse_plane(problem, typical, equations, conditions)
+    time, space = roles
     if time and space:
         equations, conditions = _lift(problem, time, space, equations, conditions)
-    states, matched, surplus = _states(problem, time, space, equations)
-    names = {state.name for state in states}
-    functions = {name: own for name, own in problem.space.arguments.items() if name not in names}
-    for name, arguments in functions.items():
-        if len(arguments) > 1:
-            raise Unsuitable(f"{name} is an unknown function of more than one coordinate")
-
-    places = _Places(problem, typical, time, space, states, matched)
+    states, matched, surplus = pair_states(problem, time, space, equations)
+    functions = functions_of(problem, states, 1)
+    places = Places(problem, typical, time, space, states, matched)
     initial = places.initial(conditions) if time else []
     boundary = places.boundary(conditions) if space else []
     surplus += [relation for relation in conditions if relation not in (*initial, *boundary)]
     if any(relation.twin for relation in surplus):
         raise Unsuitable("its periodic condition is not one that determines the solution")
-    along = {name: arguments[0] for name, arguments in functions.items()}
-    along |= {missing.name: missing.along for missing in places.missing if missing.along}
-    return Structure(
-        time,
-        space,
-        tuple(states),
-        tuple(matched),
-        tuple(relation.residual for relation in initial),
-        tuple(boundary),
-        along,
-        tuple(places.missing),
-        tuple(surplus),
-    )
+    return places.structure(initial, boundary, functions, surplus)
 
 
-def _place(relation: Relation, coordinate: str) -> float | None:
+def _time_axes(problem: Problem) -> set[int]:
+    return {axis for axis, name in enumerate(problem.domain.coordinates) if name == TIME}
+
+
+def functions_of(problem: Problem, states: Sequence[State], most: int) -> dict[str, Along]:
+    """The fields that no equation determines, which may have `most` coordinates."""
+    names = {state.name for state in states}
+    functions = {name: own for name, own in problem.space.arguments.items() if name not in names}
+    for name, arguments in functions.items():
+        if len(arguments) > most:
+            limit = ("one coordinate", "two coordinates")[most - 1]
+            raise Unsuitable(f"{name} is an unknown function of more than {limit}")
+    return {name: own if len(own) > 1 else own[0] for name, own in functions.items()}
+
+
+def _place(relation: Relation, coordinate: Along) -> float | None:
     """Where a condition is, if it is fixed along this coordinate alone."""
     fixed, coordinates = relation.region.fixed, relation.region.domain.coordinates
     return fixed[0][1] if len(fixed) == 1 and coordinates[fixed[0][0]] == coordinate else None
@@ -125,11 +144,11 @@ def _place(relation: Relation, coordinate: str) -> float | None:
 
 def _roles(
     problem: Problem, equations: list[Relation], conditions: list[Relation]
-) -> tuple[str | None, str | None]:
-    """The coordinate to march along, and the one that has boundaries."""
+) -> tuple[str | None, str | None] | None:
+    """The coordinate to march along, and the one that has boundaries, unless there are more."""
     domain, residuals = problem.domain, [equation.residual for equation in equations]
-    if domain.ball or len(domain.coordinates) > 2:
-        raise Unsuitable("it has more than one space dimension")
+    if domain.ball or domain.plane or len(domain.coordinates) > 2:
+        return None
 
     def orders(coordinate: str) -> list[int]:
         return [max(order_in(residuals, field, coordinate), 0) for field in problem.fields]
@@ -154,7 +173,7 @@ def _roles(
                     f"it is of second order in {time}, with a condition after the start"
                 )
             return time, space
-    raise Unsuitable("it has more than one space dimension")
+    return None
 
 
 def _lift(
@@ -180,39 +199,42 @@ def _lift(
     return [e for e in equations if e not in lumped] + even, conditions + moved
 
 
-def _match(scores: np.ndarray) -> dict[int, int]:
+def match(scores: np.ndarray) -> dict[int, int]:
     """The pairs of rows and columns with the highest total, leaving out impossible ones."""
     pairs = zip(*linear_sum_assignment(scores, maximize=True), strict=True)
     return {int(row): int(column) for row, column in pairs if scores[row, column] > IMPOSSIBLE}
 
 
-def _states(
-    problem: Problem, time: str | None, space: str | None, equations: list[Relation]
+def pair_states(
+    problem: Problem, time: str | None, space: Along | None, equations: list[Relation]
 ) -> tuple[list[State], list[Relation], list[Relation]]:
     """Pair equations with fields so that the orders add up highest (Pryce's signature method)."""
 
     def score(equation: Relation, field: str) -> float:
         in_time, in_space = (order_in([equation.residual], field, x) for x in (time, space))
         is_whole = len(problem.space.arguments[field]) == len(problem.domain.coordinates)
-        is_lifted = equation.residual == Jet(field, (space or "",)).symbol
+        is_lifted = isinstance(space, str) and equation.residual == Jet(field, (space,)).symbol
         if in_time < 0 or not (is_whole or is_lifted):
             return IMPOSSIBLE
         # Between equals, a field that the user describes as a coefficient stays one.
         is_coefficient = 2 * (field in problem.functions) + (field in problem.positive)
-        return 100 * (in_time + in_space) + 10 * in_time - is_coefficient
+        # In a plane, an equation belongs to the field whose u_xx and u_yy it holds.
+        pure = [order_in([equation.residual], field, x) for x in space or ()]
+        own = 3 * (isinstance(space, tuple) and min(pure) == 2)
+        return 100 * (in_time + in_space) + 10 * in_time + own - is_coefficient
 
-    pairs = _match(np.array([[score(e, field) for field in problem.fields] for e in equations]))
+    pairs = match(np.array([[score(e, field) for field in problem.fields] for e in equations]))
     if not pairs:
         raise Unsuitable("no equation determines a field of all the coordinates")
     residuals = [equations[row].residual for row in pairs]
     at_ends = [r.residual for r in problem.relations if space and _place(r, space) is not None]
     fields = [problem.fields[column] for column in pairs.values()]
 
-    def orders(coordinate: str | None) -> list[int]:
+    def orders(coordinate: Along | None) -> list[int]:
         table = np.array([[order_in([r], f, coordinate) for f in fields] for r in residuals], float)
         # Ties go to the pairing that was chosen above.
         scores = np.where(table < 0, IMPOSSIBLE, table + np.eye(len(table)) / (2 * len(table)))
-        chosen = {column: int(table[row, column]) for row, column in _match(scores).items()}
+        chosen = {column: int(table[row, column]) for row, column in match(scores).items()}
         return [chosen[column] for column in range(len(fields))]
 
     states = []
@@ -232,7 +254,7 @@ def _states(
     return states, [equations[row] for row in pairs], others
 
 
-class _Places:
+class Places:
     """Chooses the conditions that make the problem square, and adds those that are missing."""
 
     def __init__(
@@ -248,6 +270,25 @@ class _Places:
         self.states, self.equations = states, equations
         self.missing: list[Missing] = []
 
+    def structure(
+        self,
+        initial: Sequence[Relation],
+        boundary: Sequence[Relation],
+        functions: Mapping[str, Along],
+        surplus: Sequence[Relation],
+    ) -> Structure:
+        return Structure(
+            self.time,
+            self.space,
+            tuple(self.states),
+            tuple(self.equations),
+            tuple(relation.residual for relation in initial),
+            tuple(boundary),
+            {**functions, **{one.name: one.along for one in self.missing if one.along}},
+            tuple(self.missing),
+            tuple(surplus),
+        )
+
     def _face(self, coordinate: str, side: int) -> Region:
         domain = self.problem.domain
         axis = domain.coordinates.index(coordinate)
@@ -256,7 +297,9 @@ class _Places:
     def _add(self, jet: Jet, region: Region) -> Relation:
         held = region.domain.coordinates[region.fixed[0][0]]
         free = [x for x in self.problem.space.arguments[jet.field] if x != held]
-        missing = Missing(f"{jet} at {region}", jet, free[0] if free else None)
+        missing = Missing(
+            f"{jet} at {region}", jet, tuple(free) if len(free) > 1 else next(iter(free), None)
+        )
         self.missing.append(missing)
         return Relation(jet.symbol - missing.symbol, region)
 
@@ -269,7 +312,7 @@ class _Places:
 
         def score(condition: Relation, slot: Jet) -> float:
             jets = {jet for jet in jets_in(condition.residual) if jet.field in names}
-            if self.space:
+            if len(self.problem.domain.coordinates) > 1:
                 # Only what can be solved for point by point.
                 return -len(jets) if slot in jets and jets <= set(slots) else IMPOSSIBLE
             # A rate, or an algebraic field, fixes the states that its equation holds.
@@ -279,7 +322,7 @@ class _Places:
             return -len(jets) if slot in jets else own - 100 if is_tied else IMPOSSIBLE
 
         scores = np.array([[score(c, slot) for slot in slots] for c in stated])
-        pairs = _match(scores.reshape(len(stated), len(slots)))
+        pairs = match(scores.reshape(len(stated), len(slots)))
         absent = [slot for index, slot in enumerate(slots) if index not in pairs.values()]
         return [stated[row] for row in pairs] + [self._add(slot, start) for slot in absent]
 
@@ -319,7 +362,7 @@ class _Places:
             return is_right_side if is_right_side or is_odd_one else IMPOSSIBLE
 
         scores = np.array([[score(c, *slot) for slot in slots] for c in stated])
-        pairs = _match(scores.reshape(len(stated), len(slots)))
+        pairs = match(scores.reshape(len(stated), len(slots)))
         chosen = [stated[row] for row in pairs]
         for column, (state, index) in enumerate(slots):
             if column not in pairs.values():

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from typing import Protocol
 
 import numpy as np
 from numpy import ndarray
@@ -45,13 +46,14 @@ def stretch(reading: Reading) -> str:
 
 
 class Layout:
-    """Where each state's coefficients are."""
+    """Where each state's coefficients are. Without splines, each has `count` of them."""
 
-    def __init__(self, setting: Setting, mesh: Mesh | None) -> None:
+    def __init__(self, setting: Setting, mesh: Mesh | None, count: int = 1) -> None:
         self.setting, self.mesh, self.structure = setting, mesh, setting.structure
         self.states = {state.name: state for state in self.structure.states}
         self.splines = {n: Spline(mesh, s.space_order) for n, s in self.states.items() if mesh}
-        self.sizes = [self.splines[name].size if mesh else 1 for name in self.states]
+        self.sizes = [self.splines[name].size if mesh else count for name in self.states]
+        self.has_space = max(self.sizes) > 1
         *self.firsts, self.size = [0, *accumulate(self.sizes)]
         self.first = dict(zip(self.states, self.firsts, strict=True))
         self.time_orders = np.array([state.time_order for state in self.states.values()])
@@ -60,6 +62,10 @@ class Layout:
     def own(self, field: str) -> slice:
         first = self.first[field]
         return slice(first, first + self.sizes[self.firsts.index(first)])
+
+    def ramp(self, field: str) -> ndarray:
+        """The coefficients of a field that rises from zero to one across the domain."""
+        return self.splines[field].positions / self.splines[field].knots[-1]
 
     def level(self, jet: Jet) -> int:
         return self.states[jet.field].time_order - jet.along.count(self.structure.time)
@@ -132,6 +138,26 @@ class Block:
                 value *= given[stretch(reading)]
             values[reading.symbol] = value
         return values
+
+
+class Discretised(Protocol):
+    """What Newton's method and the steps in time need. Conditions follow the `interior` rows."""
+
+    integral: ndarray
+    interior: int
+    is_linear: bool
+    is_constant: bool
+
+    @property
+    def layout(self) -> Layout: ...
+
+    def given(self, batch: Batch, times: Values, breaks: ndarray) -> list[Values]: ...
+
+    def read(self, levels: Sequence[ndarray], given: list[Values]) -> list[Values]: ...
+
+    def residual(self, values: list[Values], shape: tuple[int, ...]) -> ndarray: ...
+
+    def factor(self, values: list[Values], steps: ndarray) -> Solve: ...
 
 
 class System:

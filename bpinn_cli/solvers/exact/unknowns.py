@@ -7,7 +7,8 @@ on their hyperparameters. For every other unknown w is z.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -16,8 +17,8 @@ from torch import Tensor
 
 from bpinn_cli.problem.priors import DependentPrior, Prior, values_of
 from bpinn_cli.problem.schema import FunctionPrior, Problem
-from bpinn_cli.solvers.exact.series import MARGIN, Series
-from bpinn_cli.solvers.exact.structure import Missing, Structure
+from bpinn_cli.solvers.exact.series import Series, Surface
+from bpinn_cli.solvers.exact.structure import Along, Missing, Structure
 from bpinn_cli.solvers.exact.typical import Typical
 
 SMOOTHNESS = 2.5
@@ -56,12 +57,11 @@ class Function:
     """A Gaussian process with Matérn's kernel, by its spectrum (Solin and Särkkä, 2020).
 
     `mean_sd` is the spread of a mean that is left to be inferred. For a positive function all this
-    describes the logarithm, except that `mean` is the typical value itself.
+    describes the logarithm, except that `mean` is the typical value itself. `form` is its series,
+    of any length.
     """
 
-    lower: float
-    upper: float
-    periodic: bool
+    form: Series | Surface
     positive: bool
     mean: float | Prior
     mean_sd: float
@@ -69,8 +69,8 @@ class Function:
     length: float | Prior
     unit: float
 
-    def series(self, terms: int) -> Series:
-        return Series(self.lower, self.upper, terms, self.periodic)
+    def series(self, terms: int) -> Series | Surface:
+        return _lengthened(self.form, terms)
 
     @property
     def settings(self) -> dict[str, float | Prior]:
@@ -91,12 +91,17 @@ class Function:
     ) -> tuple[ndarray, ndarray]:
         """The coefficients' means and sds (..., terms), from hyperparameters (..., 1)."""
         nu, rate = SMOOTHNESS, math.sqrt(2 * SMOOTHNESS) / length
-        spectrum = 2 * math.sqrt(math.pi) * math.gamma(nu + 0.5) / math.gamma(nu) / rate
-        spectrum = spectrum * (1 + (self.series(terms).frequencies / rate) ** 2) ** -(nu + 0.5)
-        span = (self.upper - self.lower) * (1 if self.periodic else 1 + 2 * MARGIN)
-        is_first = np.arange(terms) == 0
-        variance = sd**2 * spectrum / span * (2 - is_first) + self.mean_sd**2 * is_first
+        series, is_first = self.series(terms), np.arange(terms) == 0
+        half = 1.0 if isinstance(series, Surface) else 0.5
+        spectrum = (4 * math.pi / rate**2) ** half * math.gamma(nu + half) / math.gamma(nu)
+        spectrum = spectrum * (1 + (series.frequencies / rate) ** 2) ** -(nu + half)
+        variance = sd**2 * spectrum * series.densities + self.mean_sd**2 * is_first
         return (np.log(mean) if self.positive else mean) * is_first, np.sqrt(variance)
+
+
+@lru_cache(32)
+def _lengthened(form: Series | Surface, terms: int) -> Series | Surface:
+    return replace(form, size=terms)
 
 
 def qualified(name: str, experiment: str) -> str:
@@ -150,10 +155,28 @@ class Priors:
             self.numbers[name] = Vague(level, BROAD * size)
 
 
+def _form(problem: Problem, structure: Structure, along: Along) -> Series | Surface:
+    """Two coordinates that are not those of a plane count in proportion to their ranges."""
+    planar, domain = structure.planar, problem.domain
+
+    def series(x: str) -> Series:
+        if planar and (path := planar.paths.get(x)):
+            return Series(0.0, path.length, 0, path.is_closed)
+        axis = domain.coordinates.index(x)
+        is_periodic = structure.is_periodic and x == structure.space
+        return Series(domain.lower[axis], domain.upper[axis], 0, is_periodic)
+
+    if isinstance(along, str):
+        return series(along)
+    a, b = map(series, along)
+    is_plane = planar and set(along) == set(planar.coordinates)
+    return Surface(a, b, 0, 1.0 if is_plane else (a.upper - a.lower) / (b.upper - b.lower))
+
+
 def _function(
     problem: Problem,
     structure: Structure,
-    along: str,
+    along: Along,
     level: float,
     size: float,
     positive: bool,
@@ -161,18 +184,20 @@ def _function(
     features: int,
 ) -> Function:
     """By default, the length scale is expected to fit into the domain `features` times."""
-    axis = problem.domain.coordinates.index(along)
-    lower, upper = problem.domain.lower[axis], problem.domain.upper[axis]
-    is_free = stated.mean is None
+    is_free, form = stated.mean is None, _form(problem, structure, along)
+    first = form.first if isinstance(form, Surface) else form
+    span = first.upper - first.lower
+    if isinstance(form, Surface):
+        # As many features along each of two coordinates would be more than most data could show.
+        other = form.stretch * (form.second.upper - form.second.lower)
+        span, features = math.sqrt(span * other), min(features, CONDITION_FEATURES)
     return Function(
-        lower,
-        upper,
-        structure.is_periodic and along == structure.space,
+        form,
         positive,
         level if stated.mean is None else stated.mean,
         is_free * (3.0 if positive else BROAD * size),
         stated.sd or (_lognormal(0.5, 0.7) if positive else _lognormal(size, 1.2)),
-        stated.length or _lognormal((upper - lower) / features, 1),
+        stated.length or _lognormal(span / features, 1),
         size,
     )
 

@@ -1,0 +1,1 @@
+"""The exact solver in two space dimensions, by finite elements."""
