@@ -48,9 +48,9 @@ def sample(
     (folder / "data.json").write_text(json.dumps({"N": len(data), **data.to_dict("list")}))
 
     def chain(number: int, start: Mapping[str, float]) -> None:
-        (folder / f"{number}.json").write_text(json.dumps(start))
+        (folder / f"start{number}.json").write_text(json.dumps(start))
         method = f"sample algorithm=hmc stepsize={FIRST_STEP} id={number} random seed={seed}"
-        files = f"init={number}.json data file=data.json output file={number}.csv"
+        files = f"init=start{number}.json data file=data.json output file={number}.csv"
         command = [str(binary), *method.split(), *files.split()]
         subprocess.run(command, check=True, cwd=folder, capture_output=True, timeout=limit)
 
