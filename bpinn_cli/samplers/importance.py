@@ -7,11 +7,12 @@ biased by the fitting, so the answer uses only the weights of draws under their 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy import ndarray
 
+from bpinn_cli.samplers.bends import Bend, Bent, Proposal
 from bpinn_cli.samplers.mixture import SHRINK, Mixture, log_sum_exp
 
 DEFENSIVE = 0.08
@@ -21,6 +22,8 @@ MOST_COMPONENTS = 64
 REMEMBERED = 8
 GOOD = 0.5
 """At this efficiency a proposal needs no more components."""
+ALONE = 0.95
+"""The share from which on a mode counts as the only one."""
 STARVED = 50.0
 """A point with this many times the average weight is one that a proposal all but misses."""
 
@@ -39,13 +42,13 @@ class Weighed:
 
 @dataclass(frozen=True)
 class Round:
-    proposal: Mixture
+    proposal: Proposal
     points: ndarray
     weighed: Weighed
     log_weights: ndarray
 
     @classmethod
-    def of(cls, proposal: Mixture, points: ndarray, weighed: Weighed) -> Round:
+    def of(cls, proposal: Proposal, points: ndarray, weighed: Weighed) -> Round:
         log_weights = weighed.log_density - proposal.log_density(points)
         return cls(
             proposal, points, weighed, np.where(np.isfinite(log_weights), log_weights, -np.inf)
@@ -95,7 +98,8 @@ def _tempered(log_weights: ndarray, least: float) -> ndarray:
 
 def next_proposal(
     rounds: Sequence[Round], modes: Mixture, generator: np.random.Generator
-) -> Mixture:
+) -> Proposal:
+    """Bent, where there is one mode and that fits the draws better."""
     last = rounds[-1].proposal
     points, target, log_weights = _pooled(rounds[-REMEMBERED:])
     if not (len(points) and points.shape[1]):
@@ -104,17 +108,44 @@ def next_proposal(
     size = effective_size(log_weights)
     chosen, repeats = np.unique(resample(log_weights, FITTED_POINTS, generator), return_counts=True)
     points, target, weights = points[chosen], target[chosen], repeats / FITTED_POINTS
-    # The defensive components come last, and are added afresh.
-    mixture = (
-        last.take(np.arange(len(last.shares) - len(modes.shares) - 1)) if len(rounds) > 1 else last
-    )
+    mixture = last.straight if isinstance(last, Bent) else last
+    if len(rounds) > 1:
+        # The defensive components come last, and are added afresh.
+        mixture = mixture.take(np.arange(len(mixture.shares) - len(modes.shares) - 1))
+    may_grow = (len(rounds) > 1 or points.shape[1] < 5) and rounds[-1].efficiency < GOOD
+
+    def refitted(bend: Bend | None) -> Proposal:
+        centres = last.bend.curved(mixture.centres) if isinstance(last, Bent) else mixture.centres
+        moved = np.vstack([centres, modes.centres, points])
+        moved = bend.straightened(moved) if bend else moved
+        centres, peaks, places = np.split(moved, np.cumsum([len(centres), len(modes.centres)]))
+        start = replace(mixture, centres=centres)
+        fit = _refitted(start, places, target, weights, size * may_grow, generator)
+        straight = Mixture.join([
+            (1 - DEFENSIVE, fit),
+            (DEFENSIVE / 2, replace(modes, centres=peaks)),
+            (DEFENSIVE / 2, _blanket(places, weights, fit)),
+        ])  # fmt: skip
+        return Bent(straight, bend) if bend else straight
+
+    bends = [last.bend if isinstance(last, Bent) else None]
+    if modes.shares.max() > ALONE and rounds[-1].efficiency < GOOD:
+        bends += filter(None, [Bend.fitted(points, weights, size)])
+    return max(map(refitted, bends), key=lambda one: float(weights @ one.log_density(points)))
+
+
+def _refitted(
+    mixture: Mixture,
+    points: ndarray,
+    target: ndarray,
+    weights: ndarray,
+    size: float,
+    generator: np.random.Generator,
+) -> Mixture:
+    """With more components where it is starved, as many as `size` effective points can fit."""
     mixture = mixture.widened(1 / SHRINK).fitted(points, weights, 3)
     room = min(MOST_COMPONENTS, int(size / (4 * points.shape[1] + 8))) - len(mixture.shares)
-    if (
-        (wanted := min(room, 2 + len(mixture.shares))) > 0
-        and (len(rounds) > 1 or points.shape[1] < 5)
-        and rounds[-1].efficiency < GOOD
-    ):
+    if (wanted := min(room, 2 + len(mixture.shares))) > 0:
         terms = mixture.terms(points)
         need = weights * normalised(_tempered(target - log_sum_exp(terms), 4 * wanted))
         starved = np.unique(resample(np.log(need), wanted, generator))
@@ -123,14 +154,7 @@ def next_proposal(
             [(2, mixture), (1, Mixture(np.ones(len(starved)), points[starved], shapes))]
         )
         mixture = mixture.fitted(points, weights, 6)
-    mixture = mixture.widened(SHRINK)
-    return Mixture.join(
-        [
-            (1 - DEFENSIVE, mixture),
-            (DEFENSIVE / 2, modes),
-            (DEFENSIVE / 2, _blanket(points, weights, mixture)),
-        ]
-    )
+    return mixture.widened(SHRINK)
 
 
 def _blanket(points: ndarray, weights: ndarray, mixture: Mixture) -> Mixture:

@@ -36,7 +36,7 @@ EMULATED = 1.5e-3
 """Estimated seconds a solve, above which an emulator is worth fitting."""
 EMULATIONS = 5
 REDRAWS = 2
-AMPLE_ESS, AMPLE_SECONDS = 2500, 1.5
+AMPLE_ESS, AMPLE_SECONDS = 4000, 1.5
 """Sampling goes on beyond the least ESS to this one, or to what heavy tails call for, while it has
 cost less than these seconds."""
 MOST_PROPOSALS = 300_000
@@ -75,15 +75,13 @@ class Drawer:
             proposal = Mixture.join(
                 [(1 - share, proposal), (share, targets.in_terms_of(method, others))]
             )
-        if method != "linear" and len(targets.unknowns.inner):
-            assert state.proposal
-            proposal = state.proposal
+        is_adapted = method != "linear" and len(targets.unknowns.inner)
         return replace(
             state,
             task="sample",
             method=method,
             emulator=emulator,
-            proposal=proposal,
+            proposal=state.proposal if is_adapted else proposal,
             rounds=[],
             seconds=0.0,
         )
@@ -99,7 +97,7 @@ class Drawer:
         )
         ample = float(AMPLE_ESS)
         has_points = is_ample and state.rounds and state.method != "linear"
-        if has_points and (estimate := Estimate.of(state.rounds)).ess > AMPLE_ESS / 2:
+        if has_points and (estimate := Estimate.of(state.rounds)).ess > AMPLE_ESS / 4:
             ample = max(ample, ess_for_sds(estimate, self.targets.unknowns))
         return max(least, ample * is_ample, 1.5 * least * (state.method == "linear"))
 

@@ -13,7 +13,7 @@ from bpinn_cli.posteriors.exact.fitting import MOST_TERMS
 from bpinn_cli.posteriors.exact.targets import Targets
 from bpinn_cli.problem.language.calculus import show
 from bpinn_cli.samplers.base import Draws, Outcome
-from bpinn_cli.samplers.mixture import Mixture
+from bpinn_cli.samplers.bends import Proposal
 from bpinn_cli.solvers.base import PROBES
 from bpinn_cli.solvers.exact.draws import SolvedDraws
 from bpinn_cli.solvers.exact.model import finer_in_space, finer_in_time
@@ -27,7 +27,7 @@ IMPLAUSIBLE = 4.0
 APART = 4.0
 
 
-def estimate_in_words(density: Density, w: ndarray, laws: Mixture | None = None) -> str:
+def estimate_in_words(density: Density, w: ndarray, laws: Proposal | None = None) -> str:
     """The first few unknown numbers, with their sds if a law of the outer unknowns is given."""
     unknowns, points = density.unknowns, w[None].repeat(1 if laws is None else 200, 0)
     if laws:

@@ -10,6 +10,7 @@ from bpinn_cli.posteriors.exact.peaks import Peaks
 from bpinn_cli.posteriors.exact.search import Search
 from bpinn_cli.posteriors.exact.targets import Method
 from bpinn_cli.samplers.base import State
+from bpinn_cli.samplers.bends import Proposal
 from bpinn_cli.samplers.importance import Round
 from bpinn_cli.samplers.mixture import Mixture
 from bpinn_cli.solvers.exact.solver import Resolution
@@ -34,7 +35,7 @@ class Progress(State):
     errors: dict[str, Selection] = field(default_factory=dict)
     error_rounds: int = 0
     method: Method = "exact"
-    proposal: Mixture | None = None
+    proposal: Proposal | None = None
     emulator: Emulator | None = None
     emulations: int = 0
     copies: int = 1

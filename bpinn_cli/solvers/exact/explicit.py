@@ -26,7 +26,7 @@ UNSTABLE = 3.0
 """Step times stiffness. The method is stable up to about 6, and near that its steps stall."""
 WILD = 3.8
 """Step times a mode's rate. The error estimate has zeros from 4.0 on, where the error is 10%."""
-STIFF_STEPS = 60
+STIFF_STEPS = 130
 """A stiff group with more steps than this to go is quicker by the implicit method."""
 
 
