@@ -36,7 +36,7 @@ class Matched:
     distance: float
 
 
-def _same_interval(shares: ndarray, means: ndarray, sds: ndarray) -> tuple[ndarray, ndarray]:
+def same_interval(shares: ndarray, means: ndarray, sds: ndarray) -> tuple[ndarray, ndarray]:
     """The means and sds of normal laws with the 95% intervals of (parts, laws) mixtures."""
     ends = []
     for side in (-REACH, REACH):
@@ -57,14 +57,14 @@ def matched(linear: Linear, models: Sequence[ErrorModel], shares: ndarray) -> Ma
     usual = shares / np.trace(covariances, axis1=1, axis2=2)
     axes = np.linalg.eigh(np.tensordot(usual, covariances, 1))[1]
     spreads = np.sqrt(((covariances @ axes) * axes).sum(1).clip(1e-30))
-    mean, sds = _same_interval(shares, xs @ axes, spreads)
+    mean, sds = same_interval(shares, xs @ axes, spreads)
     is_informed = sds < 1 - 1e-6
     mean, variances, axes = mean[is_informed], sds[is_informed] ** 2, axes[:, is_informed]
     roots = np.sqrt(1 / variances - 1)
     target = (mean / variances - linear.centre @ axes) / roots
     if isinstance(linear.level, Prior):
         zs, z_sds = np.array([(v.z, v.z_sd) for v in verdicts]).T[..., None]
-        (z,), (sd,) = _same_interval(shares, zs, z_sds)
+        (z,), (sd,) = same_interval(shares, zs, z_sds)
         freedom, squares = _freedom_and_squares(linear.level, z, sd)
         variance = squares / (freedom - 2)
     else:

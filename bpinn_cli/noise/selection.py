@@ -26,6 +26,7 @@ from bpinn_cli.noise.covariances import (
     conditionals,
 )
 from bpinn_cli.noise.evidence import Linear, Verdict
+from bpinn_cli.noise.matching import same_interval
 
 INDEPENDENT, CORRELATED, SLOW, ENDLESS = 0.5, 0.25, 0.24, 0.01
 OFFSET, LONE_OFFSET = 0.1, 0.03
@@ -60,7 +61,8 @@ class Selection:
     """Error models, the likeliest first, with weights that allow for those that were left out.
 
     `shifts` are each one's z of the noise level, less the first's. `widening` is how many times
-    wider each watched quantity is than under independent errors, and `moves` how far it has gone.
+    wider each watched quantity's 95% interval is than under independent errors, and `moves` how far
+    it has gone.
     """
 
     forms: list[ErrorForm]
@@ -327,7 +329,7 @@ def _thinned(
     shares = _trimmed(shares, variances + (means - shares @ means) ** 2)
     centre = shares @ means
     seconds = variances + (means - centre) ** 2
-    widening = np.sqrt(shares @ seconds / plain.variances)
+    widening = same_interval(shares, means, np.sqrt(variances))[1] / np.sqrt(plain.variances)
     # The tails of an interval come from wide models, even light ones.
     need = shares * np.sqrt((seconds / (shares @ seconds)).max(1, initial=1.0))
     need, cut = need * (need > NEGLIGIBLE), NEGLIGIBLE

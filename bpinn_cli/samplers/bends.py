@@ -49,7 +49,7 @@ class Bend:
         terms = np.zeros((size, count))
         for axis in range(1, size):
             allowed, own = min(axis * (axis + 1) // 2, count), count + axis
-            left, chosen = gram.copy(), []
+            left, chosen = gram.copy(), list[int]()
             while len(chosen) < min(allowed, ess / 20):
                 gains = left[:allowed, own] ** 2 / (left.diagonal()[:allowed] + 1e-9)
                 best = int(gains.argmax())
