@@ -138,3 +138,23 @@ def test_a_stored_run_predicts_errors_that_grow_with_the_signal(tmp_path):
     widths = table["u_observed_q975"] - table["u_observed_q025"]
     ratios = widths / (2 * 1.96 * 0.05 * 20 * np.exp([0, -2]))
     assert ratios.between(0.9, 1.4).all() and ratios[0] == pytest.approx(ratios[1], rel=0.15)
+
+
+def test_misplaced_sensors_are_found_beside_correlated_errors(tmp_path):
+    text = """
+domain: {t: [0, 12], x: [0, 30]}
+fields: {u: [t, x]}
+parameters: {v: "lognormal(log(2), 0.3)"}
+equations: [u_t + v*u_x = 0]
+conditions:
+  - {at: t = 0, holds: u = (1 - tanh((x + 3)/3))/2}
+  - {at: x = 0, holds: u = (1 - tanh((3 - v*t)/3))/2}
+observations: [{file: data.csv, column: u}]
+"""
+    t, x = np.meshgrid(np.linspace(0, 12, 60), [8.0, 14.0, 20.0])
+    errors = NOISE[:180].reshape(3, 60) @ np.linalg.cholesky(autoregressive(60, 0.9)).T
+    u = (1 - np.tanh((x + [[-0.4], [0.2], [0.3]] + 3 - 2.5 * t) / 3)) / 2 + 0.005 * errors
+    result = summary(with_data(tmp_path, text, t=t.ravel(), x=x.ravel(), u=u.ravel()))
+    found, v = result["errors"]["u"]["probabilities"], result["parameters"]["v"]
+    assert found["lags"] > 0.9 and found["correlated"] > 0.9
+    assert v["q025"] < 2.5 < v["q975"]

@@ -290,17 +290,23 @@ def select(
         form = replace(with_wild(structure, base), floor=base.floor, power=base.power)
         return score(form, plain + odds[base] + structures[structure])
 
+    alone, tops = dict(structures), {}
+    offsets = [f for f in alone if f.size and not f.pieces and not (f.lags and f.size > USUAL_DRIFT)]
     for first in dict.fromkeys([best[0], PLAIN]):
-        scores = _scanned(structures, partial(combined, base=first), max(bases.values()))
+        scores = _scanned(alone, partial(combined, base=first), max(bases.values()))
         top = leaders(scores, 6 if few else 2)
+        # Offsets that explain little alone can be plain to see once correlation is allowed for.
         for structure in [form for form in leaders(scores, 8) if form.share][: 2 if few else 1]:
-            for offset in [form for form in top if form.size and not form.pieces][:2]:
+            for offset in [form for form in offsets if form in top or not rows.is_lone]:
                 both = replace(structure, size=offset.size, lags=offset.lags)
                 structures[both] = structures[structure] + structures[offset]
-                combined(both, first)
-        for structure in top:
-            for base in best:
-                combined(structure, base)
+                scores[both] = combined(both, first)
+        for structure in leaders(scores, 6 if few else 2):
+            tops[structure] = max(combined(structure, base) for base in [first, *best])
+    # The bases were ranked under independence, and may rank otherwise under these.
+    for structure in leaders(tops, 2) if few else ():
+        for base in bases:
+            combined(structure, base)
     return _thinned(priors, verdicts, maker.signal, most, generator)
 
 
