@@ -291,7 +291,10 @@ def select(
         return score(form, plain + odds[base] + structures[structure])
 
     alone, tops = dict(structures), {}
-    offsets = [f for f in alone if f.size and not f.pieces and not (f.lags and f.size > USUAL_DRIFT)]
+    # A lag is modelled to first order, and under correlation the fit would exploit a large one.
+    offsets = [
+        f for f in alone if f.size and not f.pieces and not (f.lags and f.size > USUAL_DRIFT)
+    ]
     for first in dict.fromkeys([best[0], PLAIN]):
         scores = _scanned(alone, partial(combined, base=first), max(bases.values()))
         top = leaders(scores, 6 if few else 2)
