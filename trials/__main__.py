@@ -14,7 +14,7 @@ from trials.families import FAMILIES
 from trials.runner import plan, run_trial
 from trials.worker import Worker
 
-COUNT = 64
+COUNT = 70
 LIMIT = 120
 """Seconds for one problem: twice what the hardest benchmark may take."""
 

@@ -1,10 +1,11 @@
 """A column of measurements with its errors: its entry in the file, and its likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy.special import xlogy
 
 from trials.arrays import Array, all_rounded, rounded
 from trials.priors import Prior, halfnormal, lognormal, loguniform
@@ -24,6 +25,9 @@ class Column(Protocol):
 
     def entry(self) -> dict[str, object]:
         """Its keys under `observations`, apart from `file`."""
+
+    def again(self, signal: Array, rng: np.random.Generator) -> Array:
+        """New measurements of a signal."""
 
     def residuals(self, predicted: Array) -> Array:
         """About standard normal at the truth. They guide searches, and never weigh a draw."""
@@ -73,6 +77,12 @@ class GaussianColumn:
             "sigma": sigma.text if isinstance(sigma, Prior) else sigma,
         }
         return {key: value for key, value in entry.items() if value is not None}
+
+    def again(self, signal: Array, rng: np.random.Generator) -> Array:
+        errors = self.true_sigma * rng.standard_normal(signal.size)
+        return all_rounded(
+            signal * np.exp(errors) if self.is_lognormal else signal + errors, DIGITS
+        )
 
     def residuals(self, predicted: Array) -> Array:
         return self._errors(predicted) / self.true_sigma
@@ -131,10 +141,49 @@ class Gaussian:
         low, high = self.level or ((0.03, 0.3) if self.is_lognormal else (0.01, 0.2))
         share = low * (high / low) ** rng.random()
         sigma = rounded(share * (1 if self.is_lognormal else signal.std()), 2)
-        errors = sigma * rng.standard_normal(signal.size)
-        values = signal * np.exp(errors) if self.is_lognormal else signal + errors
+        column = GaussianColumn(self.name, signal, self.is_lognormal, sigma, None, self.of)
+        values = column.again(signal, rng)
         guess = sigma * rng.uniform(0.7, 3)
         ways: list[float | Prior | None] = [sigma, halfnormal(2 * guess), lognormal(guess, 1), None]
         way = 0 if self.must_state_sigma else rng.choice(4, p=[0.2, 0.1, 0.1, 0.6])
-        written = all_rounded(values, DIGITS)
-        return GaussianColumn(self.name, written, self.is_lognormal, sigma, ways[way], self.of)
+        return replace(column, values=values, stated_sigma=ways[way])
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Poisson counts of `of`, or negative binomial ones of a known dispersion.
+
+    Without `values` it is the plan to measure them.
+    """
+
+    name: str
+    of: str
+    dispersion: float | None
+    values: Array = field(default_factory=lambda: np.zeros(0))
+
+    def simulate(self, signal: Array, rng: np.random.Generator) -> Column:
+        return replace(self, values=self.again(signal, rng))
+
+    def again(self, signal: Array, rng: np.random.Generator) -> Array:
+        size = self.dispersion
+        return rng.poisson(rng.gamma(size, signal / size) if size else signal).astype(float)
+
+    def entry(self) -> dict[str, object]:
+        noise: dict[str, object] = {"noise": "negative_binomial", "dispersion": self.dispersion}
+        return {"column": self.name, "of": self.of} | (
+            noise if self.dispersion else {"noise": "poisson"}
+        )
+
+    def residuals(self, predicted: Array) -> Array:
+        spread = 0.5 + self.values * (1 + self.values / (self.dispersion or np.inf))
+        return (predicted - self.values) / np.sqrt(spread)
+
+    def log_likelihood(self, predicted: Array) -> Array:
+        size, seen = self.dispersion, self.values
+        rest = (seen + size) * np.log1p(predicted / size) if size else predicted
+        return (xlogy(seen, predicted) - rest).sum(1)
+
+    def complete(
+        self, predicted: Array, rng: np.random.Generator
+    ) -> tuple[Array, dict[str, Array]]:
+        return self.log_likelihood(predicted), {}

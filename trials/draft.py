@@ -1,11 +1,12 @@
 """The random choices that all families share: units, priors, sizes and where to measure."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from trials.arrays import Array, Points, all_rounded, rounded
-from trials.columns import Measurement
+from trials.arrays import Array, Fields, Points, Values, all_rounded, rounded
+from trials.columns import Column, Measurement
 from trials.priors import Prior, broad, normal
 from trials.problem import DATA_FILE, Problem, Solver
 
@@ -19,6 +20,7 @@ FLAT = 20
 """A missing initial value has a normal prior this many times wider than the motion: as good as
 flat over any posterior that the data allow."""
 COORDINATE_DIGITS = 6
+HELD_OUT = 20
 
 
 class Draft:
@@ -29,6 +31,7 @@ class Draft:
         self._truth: dict[str, float] = {}
         self._priors: dict[str, Prior] = {}
         self._missing: dict[str, Prior] = {}
+        self._each: dict[str, dict[str, object]] = {}
 
     def chance(self, probability: float = 0.5) -> bool:
         return self.rng.random() < probability
@@ -68,6 +71,13 @@ class Draft:
         self._missing[name] = normal(0, FLAT * size)
         return self.known(name, value)
 
+    def each(self, name: str, stated: str, values: Array, prior: Prior) -> None:
+        """One for each experiment. The reference samples `name[0]` and so on, under `prior`."""
+        self._each[name] = {"prior": stated, "each": True}
+        for run, value in enumerate(values.tolist()):
+            self._missing[f"{name}[{run}]"] = prior
+            self.known(f"{name}[{run}]", value)
+
     def rows(self, least: int = 8, most: int = 3000) -> int:
         """Mostly few, as in practice: the median is a quarter of the way up a log scale."""
         return round(least * (most / least) ** (self.rng.random() ** 2))
@@ -103,18 +113,20 @@ class Draft:
         measured: Sequence[Measurement],
         probes: Points | None = None,
         twins: Sequence[Mapping[str, float]] = (),
+        tables: Mapping[str, Points] | None = None,
+        reported: Callable[[Values], Fields] | None = None,
         **sections: object,
     ) -> Problem:
         """Simulate the data. Other keywords, such as `definitions`, are sections of the file."""
         points = _written(points)
-        signals = solve({name: np.array([[v]]) for name, v in self._truth.items()}, **points)
+        signals = self._signals(solve, points)
         columns = [plan.simulate(signals[plan.name][0], self.rng) for plan in measured]
         priors = self._priors | self._missing
         sections = {
             "domain": {name: list(interval) for name, interval in domain.items()},
             "fields": {name: list(domain) for name in fields},
             "constants": {name: v for name, v in self._truth.items() if name not in priors},
-            "parameters": {name: prior.text for name, prior in self._priors.items()},
+            "parameters": {name: prior.text for name, prior in self._priors.items()} | self._each,
             **sections,
             "equations": list(equations),
             "conditions": [{"at": place, "holds": holds} for place, holds in conditions.items()],
@@ -122,7 +134,30 @@ class Draft:
         }
         stated = {name: section for name, section in sections.items() if section}
         probes = _written(probes or self._probes(domain))
-        return Problem(stated, priors, self._truth, twins, solve, points, columns, probes)
+        # Any other coordinate, such as the experiment, is that of some measurement.
+        probes = {x: self.rng.choice(points[x], 4) for x in points if x not in probes} | {**probes}
+        problem = Problem(stated, priors, self._truth, twins, solve, points, columns, probes)
+        later = self._held_out(domain, solve, points, columns)
+        return replace(problem, tables=tables or {}, reported=reported, held_out=later)
+
+    def _signals(self, solve: Solver, points: Points) -> Fields:
+        return solve({name: np.array([[v]]) for name, v in self._truth.items()}, **points)
+
+    def _held_out(
+        self,
+        domain: Mapping[str, tuple[float, float]],
+        solve: Solver,
+        points: Points,
+        columns: Sequence[Column],
+    ) -> Points:
+        """Measurements after the last one, at its places, if the domain leaves time for them."""
+        if "t" not in domain or (last := points["t"].max()) > 0.95 * domain["t"][1]:
+            return {}
+        rows = self.rng.integers(points["t"].size, size=HELD_OUT)
+        times = np.sort(self.rng.uniform(last, domain["t"][1], HELD_OUT))
+        later = _written({name: values[rows] for name, values in points.items()} | {"t": times})
+        signals = self._signals(solve, later)
+        return {**later, **{c.name: c.again(signals[c.name][0], self.rng) for c in columns}}
 
     def _size(self, units: Sequence[float]) -> float:
         return rounded(self.rng.choice(units) * self.between(1, 10), 2)
@@ -139,4 +174,8 @@ class Draft:
 
 
 def _written(points: Points) -> Points:
-    return {name: all_rounded(values, COORDINATE_DIGITS) for name, values in points.items()}
+    """Labels are whole numbers, and stay so."""
+    return {
+        name: all_rounded(values, COORDINATE_DIGITS) if values.dtype.kind == "f" else values
+        for name, values in points.items()
+    }

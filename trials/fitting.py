@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from trials.problem import PROBES_FILE, PROBLEM_FILE, band_name
+from trials.problem import HELD_OUT_FILE, PROBES_FILE, PROBLEM_FILE, band_name
 from trials.rule import LEVELS, Estimate
 
 if TYPE_CHECKING:
@@ -21,12 +22,16 @@ RUN_FOLDER = "run"
 
 @dataclass(frozen=True)
 class Answer:
-    """`status` is bpinn's, or `error`, `crash` or `timeout`, which come without estimates."""
+    """`status` is bpinn's, or `error`, `crash` or `timeout`, which come without estimates.
+
+    `covered` says of each held-out measurement whether its 95% interval held it.
+    """
 
     status: str
     seconds: float
     reason: str = ""
     estimates: Mapping[str, Estimate] = field(default_factory=dict)
+    covered: tuple[bool, ...] = ()
 
 
 def fit_folder(folder: Path, keys: Mapping[str, Any]) -> Answer:
@@ -42,16 +47,31 @@ def fit_folder(folder: Path, keys: Mapping[str, Any]) -> Answer:
         result = api.fit(folder / PROBLEM_FILE, out=folder / RUN_FOLDER, **settings)
         seconds = time.perf_counter() - start
         estimates = _parameters(result) | _bands(result, folder / PROBES_FILE)
+        covered = _covered(result, folder / HELD_OUT_FILE)
     except Exception as error:
         traceback.print_exc()
         return Answer("error", time.perf_counter() - start, f"{type(error).__name__}: {error}")
-    return Answer(result.status, seconds, " ".join(map(str, result.summary["reasons"])), estimates)
+    reasons = " ".join(map(str, result.summary["reasons"]))
+    return Answer(result.status, seconds, reasons, estimates, covered)
+
+
+def _covered(result: Result, held_out: Path) -> tuple[bool, ...]:
+    if not held_out.exists():
+        return ()
+    seen, table = pd.read_csv(held_out), result.predict(held_out, observed=True)
+    return tuple(
+        is_inside
+        for name in result.summary["data"]
+        for is_inside in seen[name].between(
+            table[f"{name}_observed_q025"], table[f"{name}_observed_q975"]
+        )
+    )
 
 
 def _parameters(result: Result) -> dict[str, Estimate]:
     """The 95% interval as the summary reports it, and the inner quantiles from the draws."""
     estimates, posterior = {}, result.inference_data["posterior"]
-    for name, row in result.summary["parameters"].items():
+    for name, row in (result.summary["parameters"] | result.summary["derived"]).items():
         if name in posterior:
             _, *inner, _ = np.quantile(np.asarray(posterior[name]), LEVELS)
             quantiles = np.array([row["q025"], *inner, row["q975"]], dtype=float).tolist()

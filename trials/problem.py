@@ -1,7 +1,7 @@
 """One drawn problem: the files that bpinn reads, and what only the reference may know."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ type Solver = Callable[..., Fields]
 """Takes `Values`, and then each coordinate by name."""
 
 PROBLEM_FILE, DATA_FILE, PROBES_FILE = "problem.yaml", "data.csv", "probes.csv"
+HELD_OUT_FILE = "held_out.csv"
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Problem:
     """`priors` also holds the missing initial values, which the problem file does not name.
 
     `truth` has the constants too. `twins` are changes to it that are known to fit as well.
-    `probes` are where the fields' bands are compared.
+    `probes` are where the fields' bands are compared. `tables` are further files. `reported` gives
+    derived values and each experiment's parameters. `held_out` has later points and measurements.
     """
 
     sections: Mapping[str, Any]
@@ -34,6 +36,9 @@ class Problem:
     points: Points
     columns: Sequence[Column]
     probes: Points
+    tables: Mapping[str, Points] = field(default_factory=dict)
+    reported: Callable[[Values], Fields] | None = None
+    held_out: Points = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -53,6 +58,8 @@ class Problem:
             ),
             DATA_FILE: _csv({**self.points, **measured}),
             PROBES_FILE: _csv(self.probes),
+            **{name: _csv(table) for name, table in self.tables.items()},
+            **({HELD_OUT_FILE: _csv(self.held_out)} if self.held_out else {}),
         }
 
     def write(self, folder: Path) -> None:

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 from trials.runner import Outcome
 
@@ -40,6 +40,8 @@ def totals(outcomes: Sequence[Outcome]) -> str:
     for label, group in groups.items():
         names = ", ".join(outcome.trial.name for outcome in group)
         lines.append(f"{label}: {len(group)} of {len(outcomes)}" + (f" ({names})" if group else ""))
+    if covered := [one for o in fitted if o.is_ok and o.answer for one in o.answer.covered]:
+        lines.append(f"forecasts, if ok: {mean(covered):.1%} of {len(covered)} measurements held")
     return "\n".join(lines)
 
 
@@ -72,6 +74,8 @@ def _record(outcome: Outcome) -> dict[str, object]:
         "worst": found and round(found.score, 2),
         "worst_in": found and found.name,
         "seconds": answer and round(answer.seconds, 2),
+        "held_out": answer and len(answer.covered),
+        "covered": answer and sum(answer.covered),
         "reference_seconds": round(outcome.reference_seconds, 2),
         "reason": answer and answer.reason,
         "reference_doubt": outcome.doubt,

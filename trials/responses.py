@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trials.arrays import Array
+from trials.arrays import Array, Fields
 
 
 def two_decays(a: Array, b: Array, t: Array) -> Array:
@@ -23,3 +23,12 @@ def free_motion(omega: Array, decay: Array, x0: Array, v0: Array, t: Array) -> A
         slow, fast, t
     )
     return x
+
+
+def oral_doses(ka: Array, ke: Array, times: Array, amounts: Array, t: Array) -> Fields:
+    """gut_t = -ka gut and c_t = ka gut - ke c. The doses are along the first axis."""
+    since, given = (t - times).clip(0), amounts * (t > times)
+    return {
+        "gut": (given * np.exp(-ka * since)).sum(0),
+        "c": ka * (given * two_decays(ka, ke, since)).sum(0),
+    }

@@ -4,12 +4,14 @@ from trials.draft import Family
 from trials.families import (
     compartments,
     diffusion,
+    experiments,
     fronts,
     growth,
     kinetics,
     oscillators,
     populations,
     pulses,
+    records,
     steady,
     waves,
     wells,
@@ -26,5 +28,7 @@ _ALL: list[Family] = [
     *(diffusion.heated_bar, diffusion.tracer, wells.well),
     *(fronts.burgers, fronts.fisher),
     *(waves.echo, waves.string, waves.vibrating_beam),
+    *(records.catchment, records.logged_wall, records.doses, records.sightings),
+    *(experiments.arrhenius, experiments.population),
 ]
 FAMILIES = {family.__name__: family for family in _ALL}

@@ -97,6 +97,8 @@ def _marginals(problem: Problem, sample: Sample) -> Reference:
     missing = problem.priors.keys() - problem.sections["parameters"].keys()
     parameters = {name: Marginal(draws[name], weights) for name in draws if name not in missing}
     values = problem.values({name: draws[name] for name in problem.priors})
+    reported = problem.reported(values) if problem.reported else {}
+    parameters |= {name: Marginal(own[:, 0], weights) for name, own in reported.items()}
     fields = problem.solve(values, **problem.probes)
     truths = [problem.solve(problem.values({}), **at) for at in (problem.points, problem.probes)]
     bands = {}

@@ -7,9 +7,8 @@ A Radau step of one width is then one matrix, from the state and the forcing to 
 So the forcing of all the steps is evaluated at once, and marching is a few matrix products.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -33,7 +32,7 @@ DIGITS = 9
 QUIET = 0.1
 """Where a field is below this share of its peak, its error is held against that."""
 
-type Matrices = Callable[[float], tuple[ndarray, ndarray]]
+type Matrices = Callable[[Grid], list[tuple[ndarray, ndarray, ndarray]]]
 
 
 def kinds_of(widths: ndarray) -> tuple[ndarray, ndarray]:
@@ -59,10 +58,6 @@ class Grid:
         widths = (self.widths / counts).repeat(counts)
         fresh = self.fresh.repeat(counts) & (rank == 0)
         return Grid(self.starts.repeat(counts) + rank * widths, widths, fresh)
-
-    def by_width(self) -> Iterator[tuple[float, ndarray]]:
-        widths, kinds = kinds_of(self.widths)
-        return ((width, kinds == kind) for kind, width in enumerate(widths.tolist()))
 
 
 def _times(matrix: ndarray, columns: ndarray) -> ndarray:
@@ -96,14 +91,29 @@ class Invariant:
                     rows.append(np.arange(own.start, own.stop))
         self.rows = np.concatenate(rows)
 
-    def _matrices(self, batch: Batch, breaks: ndarray, width: float) -> tuple[ndarray, ndarray]:
-        """For each group, N and (P, B). They act on a state and then its step's forcing."""
+    def _matrices(self, batch: Batch, breaks: ndarray) -> Matrices:
+        """What gives each kind of step in a grid, with N and (P, B) for each of the groups."""
+        known: dict[float, tuple[ndarray, ndarray]] = {}
+
+        def of(grid: Grid) -> list[tuple[ndarray, ndarray, ndarray]]:
+            widths, kinds = kinds_of(grid.widths)
+            if new := [width for width in widths.tolist() if width not in known]:
+                every = batch.take(np.tile(np.arange(batch.groups), len(new)))
+                built = self._built(every, breaks, np.repeat(new, batch.groups))
+                nodes, ends = (np.split(part, len(new)) for part in built)
+                known.update(zip(new, zip(nodes, ends, strict=True), strict=True))
+            return [(kinds == kind, *known[width]) for kind, width in enumerate(widths.tolist())]
+
+        return of
+
+    def _built(self, batch: Batch, breaks: ndarray, h: ndarray) -> tuple[ndarray, ndarray]:
+        """They act on a state, and then its step's forcing."""
         system, layout, stages = self.system, self.layout, self.method.stages
-        count, h = self.size + len(self.rows) * stages, np.full(batch.groups, width)
+        count = self.size + len(self.rows) * stages
         state = np.zeros((layout.depth + 1, layout.size, count, batch.groups))
         state[1:] = np.eye(self.size, count).reshape(layout.depth, layout.size, count, 1)
         top = np.zeros((layout.size, stages, count, batch.groups))
-        time = {self.marcher.time: np.full((1, 1, 1, 1), self.marcher.lower + width)}
+        time = {self.marcher.time: np.full((1, 1, 1, 1), self.marcher.lower + h[0])}
         values = system.read(
             self.implicit.levels(top, HUGE * state, h), system.given(batch, time, breaks)
         )
@@ -157,10 +167,10 @@ class Invariant:
             _, first, systems = np.unique(
                 np.array([np.zeros(own.columns), *keys]).T, True, True, axis=0
             )
-            leader = cache(partial(self._matrices, own.leaders, breaks))
+            leader = self._matrices(own.leaders, breaks)
             steps = self._adapted(own.leaders, start[:, :1], breaks, grid, leader, tolerance, most)
             steps = steps.divided(division)
-            matrices = partial(self._matrices, own.select(first).apart, breaks)
+            matrices = self._matrices(own.select(first).apart, breaks)
             nodes = self._nodes(
                 self._driven(own, breaks, steps),
                 start,
@@ -176,7 +186,7 @@ class Invariant:
         self, driven: ndarray, start: ndarray, grid: Grid, matrices: Matrices, systems: ndarray
     ) -> ndarray:
         """(steps, S + 1, n, C). Columns with the same coefficients have one of the `systems`."""
-        kinds = [(own, *matrices(width)) for width, own in grid.by_width()]
+        kinds = matrices(grid)
         nodes = np.empty((len(driven), kinds[0][1].shape[1], driven.shape[2]))
         # The commonest is done for every column, which saves picking its own out.
         for rank, system in enumerate(np.argsort(-np.bincount(systems), stable=True)):
@@ -208,8 +218,7 @@ class Invariant:
         def stepped(driven: ndarray, grid: Grid) -> tuple[ndarray, ndarray]:
             """The (steps, 2, n) fields in the middle and at the end, and the states at the end."""
             fields, states = np.empty((len(driven), 2, layout.size)), np.empty((len(driven), size))
-            for width, own in grid.by_width():
-                (nodes,), (ends,) = matrices(width)
+            for own, (nodes,), (ends,) in matrices(grid):
                 nodes = nodes.reshape(len(halfway), layout.size, -1)
                 both = np.vstack([np.tensordot(halfway, nodes, 1), nodes[-1], ends])
                 found = driven[own, :, 0] @ both.T
@@ -218,7 +227,7 @@ class Invariant:
             return fields, states
 
         whole = self._driven(leader, breaks, grid)
-        self._march(whole, start, grid, [matrices(width)[1][0] for width, _ in grid.by_width()])
+        self._march(whole, start, grid, [ends for _, _, (ends,) in matrices(grid)])
         is_open, peak = np.ones(len(whole), bool), None
         for _ in range(MOST_HALVINGS):
             coarse, halves = stepped(whole, grid.take(is_open))[0], grid.take(is_open).divided(2)
