@@ -8,6 +8,7 @@ biased by the fitting, so the answer uses only the weights of draws under their 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -174,8 +175,8 @@ def _blanket(points: ndarray, weights: ndarray, mixture: Mixture) -> Mixture:
 class Estimate:
     """The latest rounds, as many as give the most effective draws, and what they say.
 
-    `missed` is the mass that earlier draws found where the last proposal hardly goes. `lost` is
-    the share of draws that failed, among those where the proposal expects most of the posterior.
+    `lost` is the share of draws that failed, among those where the proposal expects most of the
+    posterior. `earlier` are the rounds that were left out.
     """
 
     rounds: Sequence[Round]
@@ -183,8 +184,8 @@ class Estimate:
     ess: float
     log_evidence: float
     heaviest: float
-    missed: float
     lost: float
+    earlier: Sequence[Round]
 
     @classmethod
     def of(cls, rounds: Sequence[Round]) -> Estimate:
@@ -194,12 +195,6 @@ class Estimate:
         first = max(range(len(rounds)), key=lambda first: effective_size(weights(first)))
         log_weights, last = weights(first), rounds[-1]
         log_evidence = float(log_sum_exp(log_weights)) - math.log(len(log_weights))
-        missed = 0.0
-        if first:
-            points, target, pooled = _pooled(rounds[-REMEMBERED:])
-            excess = target - last.proposal.log_density(points) - log_evidence
-            limit = math.log(max(STARVED, len(log_weights) / 20))
-            missed = float(normalised(pooled)[excess > limit].sum())
         heights = last.proposal.log_density(last.points)
         is_central = heights >= np.quantile(heights, 0.2)
         return cls(
@@ -208,9 +203,19 @@ class Estimate:
             effective_size(log_weights),
             log_evidence,
             float(normalised(log_weights).max()),
-            missed,
             float(last.weighed.failed[is_central].mean()),
+            rounds[:first],
         )
+
+    @cached_property
+    def missed(self) -> float:
+        """The mass that earlier draws found where the last proposal hardly goes."""
+        if not self.earlier:
+            return 0.0
+        points, target, pooled = _pooled([*self.earlier, *self.rounds][-REMEMBERED:])
+        excess = target - self.rounds[-1].proposal.log_density(points) - self.log_evidence
+        limit = math.log(max(STARVED, len(self.log_weights) / 20))
+        return float(normalised(pooled)[excess > limit].sum())
 
     def kept(self, chosen: ndarray) -> dict[str, ndarray]:
         names = self.rounds[0].weighed.kept

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -52,17 +53,24 @@ class Mixture:
         standard = normal / np.sqrt(generator.chisquare(FREEDOM, (count, 1)) / FREEDOM)
         return self.centres[which] + np.einsum("nij,nj->ni", self.roots[which], standard)
 
-    def whitened(self, points: ndarray) -> ndarray:
-        """(components, points, dimensions)."""
-        return (points - self.centres[:, None]) @ np.linalg.inv(self.roots).mT
+    @cached_property
+    def _whitening(self) -> ndarray:
+        return np.ascontiguousarray(np.linalg.inv(self.roots).mT)
 
-    def _terms(self, white: ndarray) -> ndarray:
+    @cached_property
+    def _heights(self) -> ndarray:
         size = self.centres.shape[1]
         constant = math.lgamma((FREEDOM + size) / 2) - math.lgamma(FREEDOM / 2)
         constant -= size / 2 * math.log(FREEDOM * math.pi)
-        heights = constant + np.log(self.shares) - np.linalg.slogdet(self.roots)[1]
-        squares = np.einsum("kni,kni->kn", white, white)
-        return heights[:, None] - (FREEDOM + size) / 2 * np.log1p(squares / FREEDOM)
+        return constant + np.log(self.shares) - np.linalg.slogdet(self.roots)[1]
+
+    def whitened(self, points: ndarray) -> ndarray:
+        """(components, points, dimensions)."""
+        return (points - self.centres[:, None]) @ self._whitening
+
+    def _terms(self, white: ndarray) -> ndarray:
+        squares, power = np.einsum("kni,kni->kn", white, white), (FREEDOM + white.shape[2]) / 2
+        return self._heights[:, None] - power * np.log1p(squares / FREEDOM)
 
     def terms(self, points: ndarray) -> ndarray:
         """Each component's part of the log density."""

@@ -47,6 +47,10 @@ NOISY = 0.3
 """About the variance of a log weight's noise, below which more draws gain more than more copies."""
 
 
+def _is_sound(estimate: Estimate) -> bool:
+    return estimate.heaviest < HEAVIEST and estimate.missed < MISSED
+
+
 @dataclass(frozen=True)
 class Drawer:
     targets: Targets
@@ -101,12 +105,12 @@ class Drawer:
             ample = max(ample, ess_for_sds(estimate, self.targets.unknowns))
         return max(least, ample * is_ample, 1.5 * least * (state.method == "linear"))
 
-    def _round_size(self, state: Progress, limit: float) -> int:
+    def _round_size(self, state: Progress, before: Estimate | None, limit: float) -> int:
         """Small while the proposal is poor, and then enough to finish."""
         each = self.targets.seconds(state.method, state.copies)
         count = np.clip(0.1 / each, 100 + 20 * len(self.targets.unknowns.outer), 1500)
-        if state.rounds:
-            efficiency, before = state.rounds[-1].efficiency, Estimate.of(state.rounds)
+        if before:
+            efficiency = state.rounds[-1].efficiency
             needed = (
                 1.1
                 * (self._goal(state) - before.ess * (efficiency > 0.2))
@@ -123,8 +127,9 @@ class Drawer:
         assert state.proposal
         targets, settings, proposal = self.targets, self.settings, state.proposal
         limit = settings.chains * (settings.sampler.max_draws or 0) or MOST_PROPOSALS
-        points = proposal.draw(self._round_size(state, limit), generator)
-        weighed = targets(state.method, points, generator, state.emulator, state.copies)
+        earlier = Estimate.of(state.rounds) if state.rounds else None
+        points = proposal.draw(self._round_size(state, earlier, limit), generator)
+        weighed = targets(state.method, points, generator, state.emulator, state.copies, earlier)
         rounds = [*state.rounds[1 - 2 * REMEMBERED :], Round.of(proposal, points, weighed)]
         estimate, is_solved = Estimate.of(rounds), state.method not in ("linear", "emulated")
         seconds = len(points) * (
@@ -137,8 +142,9 @@ class Drawer:
             seconds=state.seconds + seconds,
         )
 
-        is_sound = estimate.heaviest < HEAVIEST and estimate.missed < MISSED
-        is_enough = estimate.ess >= 0.9 * self._goal(state) and (is_sound or bool(settings.draws))
+        is_enough = estimate.ess >= 0.9 * self._goal(state) and (
+            bool(settings.draws) or _is_sound(estimate)
+        )
         is_hopeless = (
             len(rounds) > 1.5 * REMEMBERED
             and estimate.ess * MOST_SECONDS < 2 * self._goal(state) * state.seconds
@@ -266,7 +272,7 @@ class Drawer:
                     redraws=state.redraws + 1,
                     stage="refining the solver for the draws",
                 )
-        if estimate.heaviest >= HEAVIEST or estimate.missed >= MISSED:
+        if not _is_sound(estimate):
             doubt = (
                 "the importance weights have a heavy tail, so part of the posterior may be "
                 "missing. Raise sampler.max_draws, or narrow the priors."

@@ -1,6 +1,7 @@
 """The error models of each column, chosen at a mode."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from bpinn_cli.noise.error_draws import ErrorDraws
 from bpinn_cli.noise.evidence import Felt
 from bpinn_cli.noise.findings import Findings
 from bpinn_cli.noise.inferred import InferredColumn
-from bpinn_cli.noise.likelihoods import Gaussian
+from bpinn_cli.noise.likelihoods import Gaussian, Working
 from bpinn_cli.noise.selection import MOST_MODELS, Selection, select
 from bpinn_cli.numerics.qr import qr_factor
 from bpinn_cli.posteriors.exact.density import Alternatives, Density, factor_of
@@ -23,15 +24,16 @@ FEWEST_MODELS = 4
 UNLIKE, MOST_LAWS = 1.7, 10
 
 
+def _factor(working: Working, slopes: ndarray, scale: ndarray) -> Tensor:
+    return torch.cat(factor_of(working, slopes, np.append(scale, 1.0)), 1)[0]
+
+
 def _factors(density: Density, mode: ndarray) -> tuple[ndarray, Tensor, list[Tensor]]:
     """The active unknowns' prior sds, and [Jacobian, residual] of the prior and of each column."""
     w, active = mode[None], density.active
     predicted, slopes = density.linearise(w)
     location, scale = (part[0, active] for part in density.unknowns.law(w))
-    factors = [
-        torch.cat(factor_of(working, slopes, np.append(scale, 1.0)), 1)[0]
-        for working in density.working(w, predicted)
-    ]
+    factors = [_factor(working, slopes, scale) for working in density.working(w, predicted)]
     prior = np.column_stack([np.eye(len(active)), (mode[active] - location) / scale])
     return scale, torch.from_numpy(prior), factors
 
@@ -90,7 +92,10 @@ class Errors:
     def select(
         self, density: Density, mode: ndarray, generator: np.random.Generator
     ) -> dict[str, Selection]:
-        """Each column in turn, with the others under the models that they have now."""
+        """Each column in turn, with the others under their likeliest models so far.
+
+        All at once, two columns could each leave a shared pattern to the other.
+        """
         active, (predicted, slopes) = density.active, density.linearise(mode[None])
         scale, prior, factors = _factors(density, mode)
         watched = np.searchsorted(
@@ -118,6 +123,13 @@ class Errors:
                 int(np.clip(affordable, FEWEST_MODELS, MOST_MODELS)),
                 generator,
             )
+            if name != list(self.inferred)[-1]:
+                best, w = inferred.models(selections[name])[0], mode[None].copy()
+                if (place := density.columns[index].index) is not None:
+                    w[:, place] = linear.verdict(best).z
+                levels = density.columns[index].levels(w)
+                working = replace(own, models=[best]).working(predicted, levels)
+                factors[index] = _factor(working, slopes, scale)
         return selections
 
     def draws(self, selections: Mapping[str, Selection], models: ndarray) -> dict[str, ErrorDraws]:

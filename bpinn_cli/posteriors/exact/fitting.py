@@ -22,6 +22,9 @@ BANDWIDTH = 6.0
 """and its top frequency times its length scale is above this, which leaves out 1% of the prior."""
 SCORING_STEPS = 15
 MOST_TERMS = 600
+LONG_SERIES, FAR_TOO_SHORT = 80, 1.7
+"""A search lengthens a series of this many terms only if it is this much too short. More would go
+to following the errors, whose correlation is not known yet."""
 ALIKE = 4.0
 """Posterior sds, within which two tunings are of one mode."""
 
@@ -120,6 +123,7 @@ class Tuned:
         variances = np.ones(unknowns.size)
         variances[unknowns.inner] = torch.cholesky_inverse(given.lower[0]).diagonal().numpy()
         values, wanted = unknowns.values(given.z[0]), {}
+        is_search = not self.linearised.density.outputs.fields
         for name, function in unknowns.priors.functions.items():
             count, stated = unknowns.terms[name], function.length
             left = variances[unknowns.coefficients[name]][-count // 3 :].mean()
@@ -128,8 +132,9 @@ class Tuned:
                 (max(1 - left, 0) / left / INFORMED) ** (1 / (2 * SMOOTHNESS + 1)),
                 BANDWIDTH / (function.series(count).frequencies[-1] * length),
             )
+            is_short = factor > (FAR_TOO_SHORT if is_search and count >= LONG_SERIES else 1)
             longer = (
-                2 * round(count * np.clip(1.15 * factor, 1.3, 2.5) / 2) + 1 if factor > 1 else count
+                2 * round(count * np.clip(1.15 * factor, 1.3, 2.5) / 2) + 1 if is_short else count
             )
             wanted[name] = min(longer, MOST_TERMS + 1)
         return wanted

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy import ndarray
+from scipy import sparse
 from torch import Tensor
 
 from bpinn_cli.noise.likelihoods import LOG_ROOT_TWO_PI
@@ -69,7 +70,7 @@ class Linearised:
                 own = column.likelihood.log_likelihood(self.predicted, level, model, shown)[0]
                 constants.append(log_prior + own + float(grams[-1][-1, -1]) / 2)
         self.grams, self.constants = torch.stack(grams), np.array(constants)
-        self.inner_grams = self.grams[:, self.among[:, None], self.among].flatten(1)
+        self.inner_grams = self.grams[:, self.among[:, None], self.among].flatten(1).contiguous()
         self.firsts = np.cumsum([0, *(len(c.alternatives.shares) for c in density.columns)])
 
     def batches(self, count: int) -> list[slice]:
@@ -98,11 +99,15 @@ class Linearised:
         change = np.column_stack(
             [(location + scale * z - self.mode)[:, self.active], np.ones(count)]
         )
-        b, s, by_model = (
-            torch.from_numpy(part) for part in (change, scale[:, self.inner], weights)
+        # A point uses few of the Gram matrices, and reading them is most of the cost.
+        pulls, size = np.zeros_like(change), len(self.inner)
+        for own in np.flatnonzero(weights.any(0)):
+            (rows,) = np.nonzero(weights[:, own])
+            pulls[rows] += weights[rows, own, None] * (change[rows] @ self.grams[own].numpy())
+        summed = (sparse.csr_array(weights) @ self.inner_grams.numpy()).reshape(count, size, size)
+        b, s, pushed, precision = (
+            torch.from_numpy(part) for part in (change, scale[:, self.inner], pulls, summed)
         )
-        pushed = ((b @ self.grams) * by_model.T[..., None]).sum(0)
-        precision = (by_model @ self.inner_grams).view(count, len(self.inner), len(self.inner))
         precision.mul_(s[:, None]).mul_(s[..., None]).diagonal(dim1=1, dim2=2).add_(1)
         lower, failures = torch.linalg.cholesky_ex(precision)
         half = torch.linalg.solve_triangular(

@@ -12,6 +12,7 @@ from bpinn_cli.posteriors.exact.bounds import pressed_bounds
 from bpinn_cli.posteriors.exact.density import Density
 from bpinn_cli.posteriors.exact.drawing import Drawer
 from bpinn_cli.posteriors.exact.errors import Errors
+from bpinn_cli.posteriors.exact.fitting import LONG_SERIES
 from bpinn_cli.posteriors.exact.outcome import conclude, estimate_in_words
 from bpinn_cli.posteriors.exact.peaks import Peaks, climb
 from bpinn_cli.posteriors.exact.progress import MOST_SECONDS, Progress
@@ -51,7 +52,7 @@ class ExactSampler:
                 case "climb":
                     return self.searcher.climb(state)
                 case "refine":
-                    return self._refine(state)
+                    return self._refine(state, random)
                 case "errors":
                     return self._select_errors(state, random)
             return self._drawer(state).sample(state, random.numpy)
@@ -95,11 +96,17 @@ class ExactSampler:
             self._targets = Targets(density, state.peaks)
         return Drawer(self._targets, self.settings)
 
-    def _refine(self, state: Progress) -> Progress:
+    def _refine(self, state: Progress, random: Random) -> Progress:
         assert state.peaks
         density, peaks = self._density(state), state.peaks
+        is_long = max(density.resolution.terms.values(), default=0) >= LONG_SERIES
+        if is_long and self.errors.inferred and not state.error_rounds:
+            # The errors say how long the series must be.
+            errors = self.errors.select(density, peaks.points[0], random.numpy)
+            return replace(state, errors=errors, error_rounds=1, stage="inferring the errors")
         if (
-            state.refinements
+            is_long
+            or state.refinements
             or state.errors
             or density.problem is not self.searcher.density.problem
         ):

@@ -12,12 +12,13 @@ from numpy import ndarray
 
 from bpinn_cli.numerics.memory import BUDGET, batches
 from bpinn_cli.numerics.workers import map_in_processes, pieces
+from bpinn_cli.posteriors.exact.choices import Choices
 from bpinn_cli.posteriors.exact.density import Density
 from bpinn_cli.posteriors.exact.emulator import Emulator
 from bpinn_cli.posteriors.exact.linearised import Linearised
 from bpinn_cli.posteriors.exact.peaks import Peaks
 from bpinn_cli.posteriors.exact.pooling import Pooling, owners_of
-from bpinn_cli.samplers.importance import Weighed
+from bpinn_cli.samplers.importance import Estimate, Weighed
 from bpinn_cli.samplers.mixture import Mixture
 from bpinn_cli.solvers.exact.model import WORTH_A_FORK
 
@@ -64,14 +65,6 @@ class Targets:
             )
         return (
             algebra if method == "linear" else algebra + lead * (method == "exact") + 6e-9 * models
-        )
-
-    def models(self, count: int, generator: np.random.Generator) -> tuple[ndarray, ndarray]:
-        """Error models (count, columns), drawn by their shares, and their log probability."""
-        shares = [np.array(column.alternatives.shares) for column in self.density.columns]
-        drawn = [generator.choice(len(own), count, p=own) for own in shares]
-        return np.array(drawn).T, np.sum(
-            [np.log(own[chosen]) for own, chosen in zip(shares, drawn, strict=True)], 0
         )
 
     def _nearest(self, outer: ndarray) -> list[tuple[int, ndarray]]:
@@ -190,11 +183,13 @@ class Targets:
         outer: ndarray,
         generator: np.random.Generator,
         emulator: Emulator | None,
-        copies: int = 1,
+        copies: int,
+        earlier: Estimate | None,
     ) -> Weighed:
         if method != "linear" and not len(self.unknowns.inner):
             return self.exact(outer, None, generator, emulator)
-        models, log_chance = self.models(len(outer), generator)
+        shares = [column.alternatives.shares for column in self.density.columns]
+        models, log_chance = Choices.of(shares, earlier, generator).draw(len(outer), generator)
         if method in POOLED:
             weighed = self.pooled(method, outer, models, copies, generator)
             return replace(weighed, log_density=weighed.log_density - log_chance)
