@@ -126,6 +126,9 @@ def test_dates_in_events_conditions_and_points(read):
         (["1"], {"interval": "[01/06/2026, 02/06/2026]"}, "ambiguous"),
         (["1"], {"interval": "[2026-06-01, 9]"}, "'9' is not a time stamp"),
         (["1"], {"more": "definitions: {a: t - 2026-10-11}"}, "2026-10-11 is a date"),
+        (["1"], {"more": "definitions: {a: 'min(t, 2026-06-03)'}"}, "2026-06-03 is a date"),
+        (["1"], {"more": "derived: {a: 'at(u, t=2026-06-03 - 1)'}"}, "2026-06-03 is a date"),
+        (["1"], {"more": "derived: {a: 'at(u, t=2026-07-01)'}"}, "t = 720, outside the domain"),
     ],
 )
 def test_a_mistake_is_explained(read, stamps, keys, message):
@@ -142,3 +145,18 @@ def test_arithmetic_is_no_date(read):
 def test_dates_need_a_unit():
     with pytest.raises(InputError, match="needs a 'time_unit'"):
         parse_problem(f"{{domain: {{t: {JUNE}}}, fields: {{u: t}}, observations: []}}", "p", None)
+
+
+@pytest.mark.parametrize(
+    ("value", "hours"),
+    [
+        ("at(u, t=2026-06-03)", [48]),
+        ("at(u, t = 2026-06-03 2:30 PM)", [62.5]),
+        ("at(u, t=10/6/2026)", [216]),
+        ("at(u, t=30/24)", [1.25]),
+        ("integral(u, t, 2026-06-02, 2026-06-03T06:00:00)", [24, 54]),
+    ],
+)
+def test_a_place_may_be_a_date(read, value, hours):
+    derived = read("1", more=f"derived: {{a: '{value}'}}").derived["a"]
+    assert [float(place) for place in derived.args[2:]] == hours

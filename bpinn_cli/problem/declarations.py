@@ -54,6 +54,7 @@ class Scope:
         self.declared: dict[str, Entry] = {}
         self.parser = Parser(Space((), {}), {})
         self.parser.later = {name for key in LATER for name in entries[key]}
+        self.parser.date = self._date
         self.clock: Clock | None = None
         self.functions: dict[str, FunctionPrior] = {}
 
@@ -90,11 +91,14 @@ class Scope:
         end = self.interval(TIME)[1]
         return list(self.files.calendar.times(stamps, self.clock, end, lambda row: "").tolist())
 
+    def _date(self, coordinate: str, text: str) -> float | None:
+        is_date = coordinate == TIME and self.clock and read_stamp(text)
+        return self.times([text])[0] if is_date else None
+
     def place(self, coordinate: str, text: str) -> float:
         """A coordinate's value, which for t may be a date."""
-        if coordinate == TIME and self.clock and read_stamp(text):
-            return self.times([text])[0]
-        return self.parser.number(text)
+        time = self._date(coordinate, text)
+        return self.parser.number(text) if time is None else time
 
     def show(self, coordinate: str, value: float) -> str:
         return self.clock.show(value) if self.clock and coordinate == TIME else f"{value:.10g}"

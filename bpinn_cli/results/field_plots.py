@@ -1,11 +1,13 @@
 """Figures of the fields beside the data. Their cost does not grow with n."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from bpinn_cli.analysis.prediction import Predictor, summarise
@@ -14,6 +16,7 @@ from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.problem.simulate import is_known, true_values
 from bpinn_cli.results.figures import (
     BLUE,
+    COLOURS,
     GREY,
     NARROW_LEGEND,
     RED,
@@ -24,16 +27,19 @@ from bpinn_cli.results.figures import (
     some,
 )
 from bpinn_cli.results.series import place
+from bpinn_cli.solvers.exact.draws import SolvedDraws
+from bpinn_cli.solvers.exact.unknowns import qualified
 
 SIDE, LINE = 44, 200
 MOST_DOTS = 800
+MOST_EXPERIMENTS = 6
 NEAR = 0.06
 """Data this close to a slice, as a share of each coordinate's range, are drawn on it."""
 
 
 @dataclass(frozen=True)
 class _View:
-    """One field in the first experiment, on slices through the middle of the domain."""
+    """One field in the predictor's experiment, on slices through the middle of the domain."""
 
     name: str
     predictor: Predictor
@@ -43,7 +49,8 @@ class _View:
 
     @classmethod
     def of(cls, name: str, predictor: Predictor, truth: Truth) -> _View:
-        part = predictor.problem.parts[0]
+        part = predictor.problem.parts[predictor.part]
+        truth = truth.experiments.get(_experiment(predictor), truth)
         own = [o.data for o in part.observations if o.of == Jet(name).symbol]
         points = [
             np.empty((0, len(part.domain.coordinates))),
@@ -54,7 +61,7 @@ class _View:
 
     @property
     def problem(self) -> Problem:
-        return self.predictor.problem.parts[0]
+        return self.predictor.problem.parts[self.predictor.part]
 
     @property
     def axes(self) -> list[int]:
@@ -89,9 +96,42 @@ def curves(names: Sequence[str], predictor: Predictor, truth: Truth) -> Picture:
     columns = 2 if len(names) in (1, 2, 4) else 3
     figure, grid = panels(len(names), columns, 9.9 / columns)
     for axes, name in zip(grid, names, strict=True):
-        _profile(_View.of(name, predictor, truth), axes)
+        for own, colour in zip(shown_parts(predictor), COLOURS, strict=False):
+            _profile(_View.of(name, own, truth), axes, colour)
+    if labels := list(predictor.problem.experiments)[:MOST_EXPERIMENTS]:
+        lines = [Line2D([], [], color=colour) for colour in COLOURS]
+        grid[0].legend(lines[: len(labels)], [label(own, 16) for own in labels], **NARROW_LEGEND)
     note = "The posterior mean and its 95% band. A dashed line is the truth, where it is known."
-    return Picture.of(figure, "functions", "Unknown functions", note + _whose(predictor))
+    return Picture.of(figure, "functions", "Unknown functions", note + _left_out(predictor))
+
+
+def conditions(missing: Sequence[tuple[Predictor, str, str]]) -> Picture:
+    """Those of `missing_functions`."""
+    columns = 2 if len(missing) in (1, 2, 4) else 3
+    figure, grid = panels(len(missing), columns, 9.9 / columns)
+    for axes, (predictor, name, coordinate) in zip(grid, missing, strict=True):
+        view = _View.of(name, predictor, Truth({}, {}))
+        axis = view.problem.domain.coordinates.index(coordinate)
+        _band(view, axes, axis, BLUE)
+        axes.set_title(label(qualified(name, _experiment(predictor))))
+    note = "The problem leaves these out, so they were inferred: the mean and its 95% band."
+    return Picture.of(figure, "conditions", "Inferred conditions", note + _left_out(missing[0][0]))
+
+
+def missing_functions(predictor: Predictor) -> list[tuple[Predictor, str, str]]:
+    """The conditions that the exact solver infers along a coordinate, each with that."""
+    if not isinstance(draws := predictor.fields[0], SolvedDraws):
+        return []
+    return [
+        (own, missing.name, missing.along)
+        for own in shown_parts(predictor)
+        for missing in draws.equations.structures[own.part].missing
+        if isinstance(missing.along, str)
+    ]
+
+
+def shown_parts(predictor: Predictor) -> list[Predictor]:
+    return list(map(predictor.of_part, range(min(len(predictor.problem.parts), MOST_EXPERIMENTS))))
 
 
 def field(name: str, index: int, predictor: Predictor, truth: Truth) -> Picture:
@@ -101,25 +141,39 @@ def field(name: str, index: int, predictor: Predictor, truth: Truth) -> Picture:
     _profile(view, band)
     band.legend(loc="upper left", bbox_to_anchor=(1, 1), **NARROW_LEGEND)
     note = "Dots are measurements of the field itself, thinned, and on a slice only those near it."
-    note = note * bool(len(view.values)) + _whose(predictor)
-    return Picture.of(figure, f"field_{index + 1}", f"The field {name}", note)
+    note = note * bool(len(view.values)) + _left_out(predictor)
+    stem = f"field_{index + 1}" + f"_{predictor.part + 1}" * bool(predictor.part)
+    return Picture.of(figure, stem, f"The field {qualified(name, _experiment(predictor))}", note)
 
 
-def _whose(predictor: Predictor) -> str:
-    labels = list(predictor.problem.experiments)
-    return f" This is the experiment {labels[0]}." if labels else ""
+def _experiment(predictor: Predictor) -> str:
+    return [*predictor.problem.experiments, ""][predictor.part]
 
 
-def _profile(view: _View, axes: Axes) -> None:
+def _left_out(predictor: Predictor) -> str:
+    count = len(predictor.problem.parts)
+    note = f" The first {MOST_EXPERIMENTS} of {count} experiments are drawn."
+    return note * (count > MOST_EXPERIMENTS)
+
+
+def _band(view: _View, axes: Axes, axis: int, colour: str) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the map from the coordinate's values to places."""
+    points, scale = view.grid([axis], LINE), along(axes, view.problem, axis)
+    places, (mean, _, low, high) = scale(points[:, axis].numpy()), view.statistics(points)
+    axes.fill_between(places, low, high, color=colour, alpha=0.3, linewidth=0, label="95% band")
+    axes.plot(places, mean, color=colour, label="mean")
+    return scale
+
+
+def _profile(view: _View, axes: Axes, colour: str = BLUE) -> None:
     """Draw the field along its last argument."""
     problem, free = view.problem, view.axes[-1:]
-    points, scale = view.grid(free, LINE), along(axes, problem, free[0])
-    places, (mean, _, low, high) = scale(points[:, free[0]].numpy()), view.statistics(points)
+    points, scale = view.grid(free, LINE), _band(view, axes, free[0], colour)
+    places = scale(points[:, free[0]].numpy())
     at, values = view.data_near(free, MOST_DOTS)
     if len(values):
-        axes.plot(scale(at[:, 0]), values, ".", color=GREY, markersize=3, alpha=0.5, label="data")
-    axes.fill_between(places, low, high, color=BLUE, alpha=0.3, linewidth=0, label="95% band")
-    axes.plot(places, mean, color=BLUE, label="mean")
+        style: dict[str, Any] = {"color": GREY, "markersize": 3, "alpha": 0.5, "zorder": 0.5}
+        axes.plot(scale(at[:, 0]), values, ".", label="data", **style)
     if is_known(symbol := Jet(view.name).symbol, problem, view.truth):
         true = true_values(symbol, points, problem, view.truth).numpy()
         axes.plot(places, true, "--", color=RED, linewidth=1, label="truth")

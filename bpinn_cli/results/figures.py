@@ -23,10 +23,9 @@ if TYPE_CHECKING:
 
 INK = "#1c1c1c"
 BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#666666"
+COLOURS = [BLUE, ORANGE, GREEN, RED, "#cc79a7", "#56b4e9", GREY]
 STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(
-        color=[BLUE, ORANGE, GREEN, RED, "#cc79a7", "#56b4e9", GREY]
-    ),
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.formatter.limits": (-3, 5),

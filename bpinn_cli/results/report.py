@@ -137,18 +137,21 @@ def _pages[Item](items: list[Item]) -> list[list[Item]]:
 def _fields(result: Result, predictor: Predictor) -> Drawings:
     problem, truth = result.problem, result.problem_file.truth
     first = next(iter(problem.experiments), "")
-    truth = truth.experiments.get(first, truth)
+    known = truth.experiments.get(first, truth).fields
     arguments, measured = problem.space.arguments, {show(o.of) for o in problem.observations}
     # The fit already shows a measured curve, but not its truth.
     if curves := [
         name
         for name in problem.fields
-        if len(arguments[name]) == 1 and (name not in measured or name in truth.fields)
+        if len(arguments[name]) == 1 and (name not in measured or name in known)
     ]:
         yield "the functions", partial(field_plots.curves, curves, predictor, truth)
+    if missing := field_plots.missing_functions(predictor):
+        yield "the conditions", partial(field_plots.conditions, missing)
     for index, name in enumerate(problem.fields):
         if len(arguments[name]) > 1:
-            yield name, partial(field_plots.field, name, index, predictor, truth)
+            for own in field_plots.shown_parts(predictor):
+                yield name, partial(field_plots.field, name, index, own, truth)
 
 
 def _unknowns(result: Result) -> Drawings:

@@ -3,7 +3,7 @@
 import ast
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import reduce
 
 import sympy
@@ -31,7 +31,15 @@ from bpinn_cli.problem.language.calculus import (
 from bpinn_cli.problem.language.functions import FUNCTIONS, at, integral, maximum, minimum
 from bpinn_cli.problem.language.jumps import across, crosses, is_curved_flux, piecewise
 from bpinn_cli.problem.language.limits import Budget
-from bpinn_cli.problem.language.syntax import DERIVATIVES, TOO_LONG, name_of, normalise, syntax_tree
+from bpinn_cli.problem.language.syntax import (
+    DERIVATIVES,
+    TOO_LONG,
+    as_written,
+    misplaced_date,
+    name_of,
+    normalise,
+    syntax_tree,
+)
 
 MAX_ORDER = 4
 MAX_TERMS = 10_000
@@ -49,6 +57,7 @@ class Parser:
     `names` holds what has been declared so far, and `later` the names that are still to come.
     `used` collects the names that were looked up. While `columns` is not None, an undeclared name
     is a symbol, and is entered there with the complaint to make if no column has that name.
+    `date` gives a coordinate's value for a text that is a date.
     """
 
     def __init__(self, space: Space, names: Mapping[str, Value]) -> None:
@@ -58,6 +67,7 @@ class Parser:
         self.later: Collection[str] = ()
         self.used: set[str] = set()
         self.columns: dict[str, str] | None = None
+        self.date: Callable[[str, str], float | None] = lambda coordinate, text: None
         self.budget = Budget()
 
     def parse(self, text: str) -> Value:
@@ -108,6 +118,8 @@ class Parser:
                 return sympy.Integer(value)
             case ast.Constant(value=float(value)):
                 return sympy.Float(value, DIGITS)
+            case ast.Constant(value=str(text)) if text[:1].isdigit():
+                raise misplaced_date(as_written(node))
             case ast.Name(id=identifier):
                 return self._lookup(name_of(identifier))
             case ast.UnaryOp(op=ast.USub()):
@@ -260,7 +272,7 @@ class Parser:
                 raise InputError(f"at() is given {coordinate} twice.")
             bound.append(coordinate)
         for coordinate, keyword in zip(bound, reversed(call.keywords), strict=True):
-            place = self._place(keyword.value)
+            place = self._place(coordinate, keyword.value)
             if any(place.has(other) for other in bound if other != coordinate):
                 raise InputError("in at(), one place cannot use a coordinate that another sets.")
             value = at(value, coordinate, place)
@@ -271,7 +283,9 @@ class Parser:
             case ast.Call(args=[body, ast.Name(id=identifier), low, high], keywords=[]):
                 value = as_scalar(piecewise(self._visit(body)))
                 coordinate = self._coordinate(name_of(identifier))
-                return integral(value, coordinate, self._place(low), self._place(high))
+                return integral(
+                    value, coordinate, *(self._place(coordinate, x) for x in (low, high))
+                )
         raise InputError("write integral(expression, coordinate, from, to).")
 
     def _inside(self, call: ast.Call) -> Expr:
@@ -295,7 +309,9 @@ class Parser:
             )
         return Symbol(name)
 
-    def _place(self, node: ast.expr) -> Expr:
+    def _place(self, coordinate: Symbol, node: ast.expr) -> Expr:
+        if (time := self.date(coordinate.name, as_written(node))) is not None:
+            return sympy.Float(time, DIGITS)
         place = as_scalar(piecewise(self._visit(node)))
         if jets_in(place) or inputs_in(place) or place.has(at, integral):
             raise InputError("a place may use coordinates, parameters and columns, and no more.")

@@ -14,7 +14,8 @@ TOO_LONG = "the expression has too many parts. Name some of them as definitions.
 # Every name gets this prefix before Python parses the text, so `lambda` is a name like any other.
 _PREFIX = "_"
 _NAME = re.compile(r"(?<![\w.])(?=[^\W\d])")
-_DATE = re.compile(r"(?<![\w.])(19|20)\d\d-[01]\d-[0-3]\d(?![\d.])")
+_DATE = re.compile(r"(?<![\w.])(?:19|20)\d\d-[01]\d-[0-3]\d(?![\d.])")
+_DATED_ARGUMENT = re.compile(rf"(?<=[=,])\s*({_DATE.pattern}(?:[T ]\s*\d[\w:.+\- ]*?)?)\s*(?=[,)])")
 _SUPERSCRIPT = re.compile("⁻?[⁰¹²³⁴-⁹]+")
 _TYPESET = str.maketrans(
     dict.fromkeys("\u2212\u2013", "-")
@@ -36,18 +37,24 @@ def normalise(text: str) -> str:
     return unicodedata.normalize("NFKC", powers).translate(_TYPESET).strip()
 
 
+def misplaced_date(date: str) -> InputError:
+    return InputError(
+        f"{date} is a date, and a number is needed here. With a 'time_unit' and two dates as its "
+        "interval, t counts from the first, and a date may be a whole place in at() or integral()."
+    )
+
+
 def syntax_tree(text: str) -> ast.expr:
+    """An argument that is a date becomes a string."""
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"the expression is longer than {MAX_CHARACTERS:,} characters.")
     text = normalise(text)
-    if found := _DATE.search(text):
-        raise InputError(
-            f"{found[0]} is a date, and a number is needed here. With a 'time_unit' and two dates "
-            "as its interval, t counts from the first."
-        )
+    if found := _DATE.search(_DATED_ARGUMENT.sub("", text)):
+        raise misplaced_date(found[0])
+    quoted = _DATED_ARGUMENT.sub(r'"\1"', text)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(_NAME.sub(_PREFIX, text.replace("^", "**")), mode="eval").body
+            return ast.parse(_NAME.sub(_PREFIX, quoted.replace("^", "**")), mode="eval").body
     except RecursionError, MemoryError:
         raise InputError(TOO_LONG) from None
     except SyntaxError, ValueError:
@@ -58,6 +65,14 @@ def syntax_tree(text: str) -> ast.expr:
 
 def name_of(identifier: str) -> str:
     return identifier.removeprefix(_PREFIX)
+
+
+def as_written(node: ast.expr) -> str:
+    """A string's content, or else the text without spaces, since 15/6/2026 may be a date too."""
+    match node:
+        case ast.Constant(value=str(text)):
+            return text.replace(_PREFIX, "")
+    return ast.unparse(node).replace(" ", "")
 
 
 def names_in(text: str) -> set[str]:
