@@ -1,6 +1,7 @@
 """The shapes that the modules pass to one another."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,8 @@ from numpy.typing import NDArray
 type Array = NDArray[np.float64]
 type Values = Mapping[str, Array]
 """Each constant and unknown by name, as a column of shape (draws, 1)."""
-type Points = Mapping[str, Array]
+type Labels = NDArray[np.int64]
+type Points = Mapping[str, NDArray[Any]]
 """Each coordinate by name, with shape (points,)."""
 type Fields = dict[str, Array]
 """Each field or measured expression by name, with shape (draws, points)."""

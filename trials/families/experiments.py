@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trials.arrays import Array, Fields, Values, all_rounded, rounded
+from trials.arrays import Array, Fields, Labels, Values, all_rounded, rounded
 from trials.columns import Gaussian
 from trials.draft import Draft
 from trials.priors import broad, halfnormal, lognormal, normal
@@ -23,7 +23,7 @@ def arrhenius(draft: Draft) -> Problem:
     count = int(draft.rng.integers(2, 5))
     heat = all_rounded(np.sort(draft.rng.uniform(280, 330, count)), 4)
 
-    def solve(p: Values, t: Array, run: Array) -> Fields:
+    def solve(p: Values, t: Array, run: Labels) -> Fields:
         start = _own(p, "c0", count)[:, run]
         rate = p["k"] * np.exp(-p["E"] * (1 / heat[run] - 1 / 300))
         return {"c": start / (1 + rate * start * t), "c0": start, "T": heat[run] + 0 * start}
@@ -63,7 +63,7 @@ def population(draft: Draft) -> Problem:
     def rates(p: Values) -> Array:
         return p["usual"] * np.exp(p["omega"] * _own(p, "ke", count))
 
-    def solve(p: Values, t: Array, run: Array) -> Fields:
+    def solve(p: Values, t: Array, run: Labels) -> Fields:
         given, sizes = (own.reshape(2, 1, count)[..., run] for own in (times, amounts))
         own = rates(p)[:, run]
         return oral_doses(p["ka"], own, given, sizes, t) | {"ke": own}
