@@ -331,6 +331,7 @@ def event(keys):
 MISTAKES = [
     (RAIN, {"rain": "t,rain\n0,1\n3,2\n"}, "rain.csv covers t from 0 to 3, and not the domain"),
     (HELD, {"rain": "t,rain\n0,1\n1,2\n"}, "covers t from 0 to 2"),
+    (HELD, {"rain": "t,rain\n0,1\n1,2\n"}, "repeat it in a row at the end"),
     (RAIN, {"rain": "t,rain\n0,1\n4,2\n3,1\n"}, "line 4: t = 3 comes before that of line 3"),
     (RAIN, {"rain": "t,rain\n0,1\n4,2\n4,1\n"}, "line 4: t = 4 repeats"),
     (RAIN, {"rain": "day,rain\n0,1\n4,1\n"}, "has no column for a coordinate"),

@@ -109,4 +109,6 @@ def _check_cover(scope: Scope, known: Input, name: str, whose: str) -> None:
         raise InputError(
             f"{whose} covers {name} from {scope.show(name, knots[0])} to {scope.show(name, end)}, "
             f"and not the domain, from {scope.show(name, low)} to {scope.show(name, high)}."
+            + " To hold the last value longer, repeat it in a row at the end."
+            * bool(known.hold and end < high)
         )
