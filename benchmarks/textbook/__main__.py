@@ -1,51 +1,58 @@
-"""Fit each textbook problem with the defaults, and compare with its truth and its information."""
+"""The whole default command on each textbook problem: python -m benchmarks.textbook"""
 
-import argparse
+import shutil
 import tempfile
-import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy.special import ndtri
 
-from benchmarks.textbook import ordinary, partial
+from benchmarks import common
+from benchmarks.common import Row
+from benchmarks.exact.commands import whole_command
+from benchmarks.textbook import in_space, ordinary
 from benchmarks.textbook.cases import Case
-from bpinn_cli.api import fit
+from bpinn_cli.api import Result
 
-CASES = {case.solve.__name__: case for case in ordinary.CASES + partial.CASES}
+SEEDS, LIMIT = (2, 3), 150
 NARROW = 0.1
-"""Where every relative sd is below this, the posterior should have Fisher's widths."""
+"""Where every relative sd is below this, Fisher's information should give the widths."""
 
 
-def measure(name: str, case: Case, seed: int, folder: Path) -> list[str]:
-    (folder / "problem.yaml").write_text(
-        (Path(__file__).parent / f"problems/{name}.yaml").read_text()
-    )
+def _run(case: Case, seed: int, folder: Path) -> Row:
+    problem = folder / "problem.yaml"
+    shutil.copyfile(Path(__file__).parent / f"problems/{case.solve.__name__}.yaml", problem)
     case.table(np.random.default_rng(seed)).to_csv(folder / "data.csv", index=False)
-    start = time.perf_counter()
-    result = fit(folder / "problem.yaml", folder / "run", seed=seed)
-    seconds, sds, scores, widths = time.perf_counter() - start, case.relative_sds(), [], []
-    for key, value in case.truth.items():
-        draws = np.asarray(result.inference_data["posterior"][key]).ravel()
+    run = whole_command(problem, folder / "run", LIMIT, seed=seed)
+    if "summary" not in run:
+        return run
+    posterior, sds = Result.load(folder / "run").inference_data["posterior"], case.relative_sds()
+    scores, widths = [], []
+    for name, value in case.truth.items():
+        draws = np.asarray(posterior[name]).ravel()
         scores.append(abs(ndtri(((draws < value).sum() + 0.5) / (len(draws) + 1))))
-        widths.append(np.ptp(np.quantile(draws, [0.025, 0.975])) / (3.92 * value * sds[key]))
-    width = f"{min(widths):.2f} to {max(widths):.2f}" if max(sds.values()) < NARROW else ""
-    return [result.status, f"{seconds:.1f}", f"{max(scores):.1f}", width]
+        widths.append(np.ptp(np.quantile(draws, [0.025, 0.975])) / (3.92 * value * sds[name]))
+    run["truth's score"] = float(max(scores))
+    return run | ({"least width": float(min(widths))} if max(sds.values()) < NARROW else {})
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.textbook", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
-    options = parser.parse_args()
-    print("| Problem | Seed | Status | Seconds | Truth's score | Width over Fisher's |")
-    print("|---" * 6 + "|")
-    for name in options.only:
-        for seed in options.seeds:
+def worst(cases: Sequence[Case]) -> Iterator[Row]:
+    """Over the seeds. A score is the normal deviate of the truth's place among the draws."""
+    for case in cases:
+        runs = []
+        for seed in SEEDS:
             with tempfile.TemporaryDirectory() as folder:
-                row = measure(name, CASES[name], seed, Path(folder))
-            print(f"| {' | '.join([f'`{name}`', str(seed), *row])} |", flush=True)
+                runs.append(_run(case, seed, Path(folder)))
+        statuses = Counter(run["status"] for run in runs)
+        row: Row = {"problem": case.solve.__name__}
+        row["status"] = ", ".join(f"{count} {status}" for status, count in statuses.items())
+        for figure, pick in (("seconds", max), ("truth's score", max), ("least width", min)):
+            row[figure] = pick((run[figure] for run in runs if figure in run), default=None)
+        yield row
 
 
 if __name__ == "__main__":
-    main()
+    common.main(ordinary=partial(worst, ordinary.CASES), in_space=partial(worst, in_space.CASES))
