@@ -243,7 +243,7 @@ def test_conditions_that_fix_a_parameter_are_kept(tmp_path):
     slope = (x**2 - x**3) / 2
     precision = slope @ slope / 0.05**2 + 10 / 25
     mean = (slope @ (u - x**3) / 0.05**2 + 18 / 25) / precision
-    result = summary(with_data(tmp_path, text, x=x, u=u))
+    result = summary(with_data(tmp_path, text, x=x, u=u), errors="independent")
     assert result["status"] == "ok"
     assert_moments(result["parameters"]["a"], mean, precision**-0.5, slack=0.05)
 

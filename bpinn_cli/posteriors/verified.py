@@ -40,7 +40,9 @@ class Verified[S: State]:
             reference = exact.conclude(state)
         except InputError as reason:
             return [("unresolved", f"the exact solver could not verify the network: {reason}")]
-        return self.compare(outcome, reference) + [
+        # A misfit is then the news, and a disagreement would take its place as the status.
+        is_misfit = any(status == "misfit" for status, _ in reference.doubts)
+        return ([] if is_misfit else self.compare(outcome, reference)) + [
             (status, f"by the exact solver, which verifies the network, {reason}")
             for status, reason in reference.doubts
         ]

@@ -233,9 +233,8 @@ class Unknowns:
         )
         self.outer = np.setdiff1d(np.arange(self.size), self.inner)
         self._shared = [name for name in self.index if name not in priors.local]
-        used = {
-            s.name for p in self.problem.parts for e in p.all_expressions for s in e.free_symbols
-        }
+        parts = (self.problem, *self.problem.parts)
+        used = {s.name for p in parts for e in p.all_expressions for s in e.free_symbols}
         for name, stated in self.stated.items():
             if isinstance(stated, DependentPrior) and name not in self.pooled:
                 used.update(stated.parents)
