@@ -44,7 +44,7 @@ def build_sampler(problem: Problem, settings: Settings) -> Sampler[Any]:
     if settings.solver != "network":
         try:
             equations = Equations(problem)
-            if settings.solver == "exact" or problem.features or not equations.structures[0].planar:
+            if settings.solver == "exact" or not equations.is_slower_than_network:
                 return ExactSampler(equations, settings)
         except Unsuitable as reason:
             if settings.solver == "exact" or problem.features:
@@ -81,11 +81,11 @@ def yardsticks(problem: Problem, truth: Truth, settings: Settings) -> Yardsticks
 
 
 def _network(problem: Problem, settings: Settings) -> Sampler[Any]:
-    """The calibrated network, verified by the exact solver wherever that applies."""
+    """The calibrated network, verified by the exact solver wherever that is the default."""
     calibration = Calibration(GaussianPosterior(problem, settings.device), settings)
     network = GaussianSampler(calibration, refine)
     try:
-        if (equations := Equations(problem)).structures[0].planar:
+        if (equations := Equations(problem)).is_slower_than_network:
             return network
         exact = ExactSampler(equations, Settings(solver="exact", errors=settings.errors))
     except Unsuitable:

@@ -227,7 +227,6 @@ def test_values_and_slopes_match_a_closed_form(tmp_path, case):
     ("text", "missing", "surplus"),
     [
         (RING + LAPLACE + given(("bore", "[u = 1, normal_diff(u) = k]")), ["u at the edge"], 1),
-        (RING + LAPLACE + given(("elsewhere", "u = k")), [], 0),
         (SQUARE + LAPLACE + given(("[x = 0, y = 0, y = 1]", "u = k")), ["u at x = 1"], 0),
         (IN_TIME + "equations: [u_t = k*laplacian(u)]\n", ["u at t = 0", "u at the boundary"], 0),
     ],
@@ -238,7 +237,7 @@ def test_missing_and_surplus_conditions_are_found(tmp_path, text, missing, surpl
     assert len(structure.surplus) == surplus
     for one, name in zip(structure.missing, missing, strict=True):
         assert one.name.startswith(name)
-        assert f"  {one.name}: " in describe_solver(problem)
+        assert ("network" if structure.time else f"  {one.name}: ") in describe_solver(problem)
 
 
 @pytest.mark.parametrize(

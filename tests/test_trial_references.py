@@ -16,7 +16,7 @@ from trials import __main__ as command
 from trials import report, worker
 from trials.columns import Gaussian
 from trials.draft import Draft
-from trials.families import FAMILIES
+from trials.families import FAMILIES, shapes
 from trials.fitting import Answer
 from trials.integrate import Integrated
 from trials.priors import normal
@@ -113,7 +113,9 @@ def places(problem, at):
     return [points | {axis: np.full(points[axis].size, float(value))} for axis, value in faces]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    "family", [name for name, draw in FAMILIES.items() if draw.__module__ != shapes.__name__]
+)
 def test_the_forward_map_solves_the_problem_file(family):
     for number in VARIANTS[: 1 if family == "well" else None]:  # It is slow, and has one form.
         problem = with_scipy(drawn(family, number))
@@ -203,7 +205,10 @@ def test_a_problem_is_repeatable_and_hides_its_truth(family):
     assert "truth" not in problem.sections
     for name, prior in problem.priors.items():
         assert 1e-3 < prior.law.cdf(problem.truth[name]) < 1 - 1e-3
-    for axis, (low, high) in problem.sections["domain"].items():
+    domain = problem.sections["domain"]
+    if ball := domain.get("ball"):
+        domain = dict.fromkeys(ball["coordinates"], (-ball["radius"], ball["radius"]))
+    for axis, (low, high) in domain.items():
         every = np.r_[problem.points[axis], problem.probes[axis]]
         assert low <= every.min() and every.max() <= high
 

@@ -61,6 +61,7 @@ def test_bounds_and_conditions_are_judged_in_two_dimensions(
     x, y, noise = np.random.default_rng(0).uniform(0, 1, (3, 100))
     text = SQUARE.format(prior=prior, more=more)
     source = with_data(tmp_path, text, x=x, y=y, u=x**2 + y**2 + 0.03 * (noise - 0.5))
+    monkeypatch.setattr("bpinn_cli.methods.Equations.is_slower_than_network", True)
     run = inference(source, sampler="laplace", network={"width": 32}, chains=2, draws=8)
     assert isinstance(run.sampler, GaussianSampler)
     reasons = " ".join(reason for _, reason in run.run()[0].doubts)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from bpinn_cli.cli.messages import warn
 from bpinn_cli.errors import InputError
-from bpinn_cli.results.folder import REPORT, RunFolder, write_text
+from bpinn_cli.results.folder import REPORT, RunFolder, write_bytes, write_text
 from bpinn_cli.results.sweep import SweepFolder
 from bpinn_cli.results.text import printable, printable_lines
 
@@ -44,9 +44,19 @@ def predict(folder: Path, points: Path, observed: bool) -> None:
     from bpinn_cli.results.tables import frame_as_csv
 
     table = result.predict(points, observed)
+    _caution(result)
+    sys.stdout.writelines(frame_as_csv(table))
+
+
+def export(folder: Path, file: Path, time: float | None, experiment: str | None) -> None:
+    (result := _open(folder)).export(file, time, experiment)
+    _caution(result)
+    print(printable(str(file)))
+
+
+def _caution(result: Result) -> None:
     if result.status != "ok":
         warn(f"this run's status is {result.status}.")
-    sys.stdout.writelines(frame_as_csv(table))
 
 
 def compare(folders: list[Path]) -> None:
@@ -57,7 +67,7 @@ def compare(folders: list[Path]) -> None:
     sys.stdout.writelines(frame_as_csv(comparison(results, warn)))
 
 
-def check(file: Path) -> None:
+def check(file: Path, figure: Path) -> None:
     from bpinn_cli.problem.description import describe
     from bpinn_cli.problem.reader import read_problem
     from bpinn_cli.problem.schema import Design
@@ -70,6 +80,13 @@ def check(file: Path) -> None:
     is_designed = any(isinstance(o.source, Design) for o in source.problem.observations)
     data = simulate(source.problem, source.truth, Experiment(sigma=1e-9 if is_designed else None))
     print(printable_lines(describe_solver(data)))
+    if data.parts[0].domain.plane:
+        from bpinn_cli.results.domain_plot import domain_picture
+        from bpinn_cli.results.figures import styled
+
+        with styled():
+            write_bytes(figure, domain_picture(data.parts[0]).png)
+        print(f"Drawing\n  {printable(str(figure))}")
 
 
 def init(folder: Path | None, example: str | None) -> None:

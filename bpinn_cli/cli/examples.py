@@ -82,12 +82,34 @@ def _pumping(truth: Truth, random: Generator) -> Tables:
     return {"data.csv": {"t": t, "near": drawdown(30), "far": drawdown(90)}}
 
 
+def _plate(truth: Truth, random: Generator) -> Tables:
+    """Harmonic functions that vanish on the pipe, fitted to the condition along the edges."""
+    centre, radius, orders = 0.12 + 0.1j, 0.03, np.arange(1, 25)
+
+    def harmonics(places: np.ndarray) -> np.ndarray:
+        z = (places[:, None] - centre) / radius
+        waves = (z**orders - z.conj() ** -orders) / 6.0**orders
+        return np.hstack([np.log(abs(z)), waves.real, waves.imag])
+
+    corners, shares = np.array([0, 0.3, 0.3 + 0.2j, 0.2j, 0]), np.linspace(0, 1, 100)[:, None]
+    edge = (corners[:-1] + shares * np.diff(corners)).ravel()
+    outward = np.tile([-1j, 1, 1j, -1], len(shares))
+    slopes = (harmonics(edge + 1e-7 * outward) - harmonics(edge)) / 1e-7
+    losses = harmonics(edge) + 1.4 / truth["film"] * slopes
+    weights = np.linalg.lstsq(losses, np.full(len(edge), 20 - truth["water"]))[0]
+    places = (np.arange(0.015, 0.3, 0.03) + 1j * np.arange(0.02, 0.2, 0.04)[:, None]).ravel()
+    places = places[abs(places - centre) > 1.1 * radius]
+    temp = random.normal(truth["water"] + harmonics(places) @ weights, 0.3)
+    return {"data.csv": {"x": places.real, "y": places.imag, "temp": temp}}
+
+
 EXAMPLES: dict[str, Callable[[Truth, Generator], Tables]] = {
     "heat": _heat,
     "doses": _doses,
     "logger": _logger,
     "epidemic": _epidemic,
     "pumping": _pumping,
+    "plate": _plate,
 }
 
 

@@ -32,10 +32,22 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--observed", action="store_true", help="add where a new measurement would fall"
     )
+    export = commands.add_parser("export", help="write fields in the plane as VTK, for ParaView")
+    export.add_argument("folder", type=Path)
+    export.add_argument("file", type=Path, help="ends in .vtu or .vtk")
+    export.add_argument("--time", type=float, help="by default, the end")
+    export.add_argument("--experiment", help="by default, the first")
     compare = commands.add_parser("compare", help="rank runs on the same data, as CSV")
     compare.add_argument("folders", type=Path, nargs="+", metavar="folder")
     check = commands.add_parser("check", help="validate a problem file and print what it means")
     check.add_argument("file", type=Path)
+    check.add_argument(
+        "--figure",
+        type=Path,
+        default=Path("outputs/domain.png"),
+        metavar="PNG",
+        help="where a domain with shapes or a mesh is drawn (default: %(default)s)",
+    )
     init = commands.add_parser("init", help="write a problem file and data to start from")
     init.add_argument("folder", type=Path, nargs="?", help="by default, the example's name")
     init.add_argument(

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.collections import Collection
 from matplotlib.ticker import MaxNLocator
+from matplotlib.tri import Triangulation
 
 from bpinn_cli.analysis.prediction import Predictor, summarise
 from bpinn_cli.problem.language.calculus import TIME, Jet
@@ -26,11 +28,13 @@ from bpinn_cli.results.figures import (
     panels,
     some,
 )
+from bpinn_cli.results.plane_fields import nodes_of, own_mesh
 from bpinn_cli.results.series import place
 from bpinn_cli.solvers.exact.draws import SolvedDraws
 from bpinn_cli.solvers.exact.unknowns import qualified
 
 SIDE, LINE = 44, 200
+QUARTERS = [[0, 3, 5], [3, 1, 4], [5, 4, 2], [3, 4, 5]]
 MOST_DOTS = 800
 MOST_EXPERIMENTS = 6
 NEAR = 0.06
@@ -75,7 +79,15 @@ class _View:
         return points
 
     def statistics(self, points: torch.Tensor) -> np.ndarray:
-        return self.predictor.reduce(Jet(self.name).symbol, points, summarise).numpy()
+        """NaN outside the domain."""
+        found = self.predictor.reduce(Jet(self.name).symbol, points, summarise).numpy()
+        return np.where(self.outside(points), np.nan, found)
+
+    def outside(self, points: torch.Tensor) -> np.ndarray:
+        domain = self.problem.domain
+        if domain.plane and not set(domain.plane.axes) <= set(self.axes):
+            domain = domain.unshaped
+        return domain.outside(points).any(1).numpy()
 
     def data_near(self, free: Sequence[int], most: int) -> tuple[np.ndarray, np.ndarray]:
         domain, held = self.problem.domain, [a for a in self.axes if a not in free]
@@ -176,24 +188,35 @@ def _profile(view: _View, axes: Axes, colour: str = BLUE) -> None:
         axes.plot(scale(at[:, 0]), values, ".", label="data", **style)
     if is_known(symbol := Jet(view.name).symbol, problem, view.truth):
         true = true_values(symbol, points, problem, view.truth).numpy()
+        true = np.where(view.outside(points), np.nan, true)
         axes.plot(places, true, "--", color=RED, linewidth=1, label="truth")
     axes.set_title(view.title(view.name, free))
 
 
 def _maps(view: _View, mean_axes: Axes, sd_axes: Axes) -> None:
-    """Draw the mean and the sd over the field's last two arguments."""
+    """Draw the mean and the sd over two of the field's arguments: of three, not over t."""
     domain = view.problem.domain
-    free = sorted(view.axes[-2:], key=lambda axis: domain.coordinates[axis] != TIME)
-    points = view.grid(free, SIDE)
-    mean, sd = np.where(domain.outside(points).any(1), np.nan, view.statistics(points)[:2])
-    across, up = (points[:, axis].numpy().reshape(SIDE, SIDE) for axis in free)
+    free = sorted(view.axes, key=lambda axis: domain.coordinates[axis] != TIME)[-2:]
+    if (mesh := own_mesh(view.predictor)) and TIME not in (domain.coordinates[a] for a in free):
+        points, cells = nodes_of(view.predictor, mesh)
+    else:
+        points, cells = view.grid(free, SIDE), None
+    mean, sd = view.statistics(points)[:2]
+    across, up = points[:, free].numpy().T
     for axes, what, values, colours in (
         (mean_axes, "mean", mean, "viridis"),
         (sd_axes, "sd", sd, "magma"),
     ):
         scale = along(axes, view.problem, free[0])
-        mesh = axes.pcolormesh(scale(across), up, values.reshape(SIDE, SIDE), cmap=colours)
-        axes.figure.colorbar(mesh, axes.inset_axes((1.03, 0, 0.04, 1)), ticks=MaxNLocator(4))
+        image: Collection
+        if cells is None:
+            grids = (part.reshape(SIDE, SIDE) for part in (scale(across), up, values))
+            image = axes.pcolormesh(*grids, cmap=colours)
+        else:
+            quarters = Triangulation(across, up, cells[:, QUARTERS].reshape(-1, 3))
+            image = axes.tripcolor(quarters, values, shading="gouraud", cmap=colours)
+            axes.margins(0)
+        axes.figure.colorbar(image, axes.inset_axes((1.03, 0, 0.04, 1)), ticks=MaxNLocator(4))
         axes.set_title(view.title(f"{what} of {view.name}", free))
         axes.set_ylabel(label(domain.coordinates[free[1]]))
         if axes is mean_axes:
@@ -202,7 +225,7 @@ def _maps(view: _View, mean_axes: Axes, sd_axes: Axes) -> None:
                 scale(at[:, 0]),
                 at[:, 1],
                 12,
-                mesh.to_rgba(data),
+                image.to_rgba(data),
                 edgecolors="white",
                 linewidths=0.4,
             )

@@ -73,7 +73,7 @@ def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _networks(arrays: Mapping[str, np.ndarray]) -> Sequence[FieldDraws]:
-    tensors = {key: torch.from_numpy(value) for key, value in arrays.items() if key != "forms"}
+    tensors = {key: torch.from_numpy(value) for key, value in arrays.items() if value.ndim}
     return [
         Ensemble(
             Form(**form | {"network": Network(**form["network"])}),

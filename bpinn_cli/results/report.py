@@ -148,6 +148,10 @@ def _fields(result: Result, predictor: Predictor) -> Drawings:
         yield "the functions", partial(field_plots.curves, curves, predictor, truth)
     if missing := field_plots.missing_functions(predictor):
         yield "the conditions", partial(field_plots.conditions, missing)
+    if problem.parts[0].domain.plane:
+        from bpinn_cli.results.domain_plot import domain_picture
+
+        yield "the domain", partial(domain_picture, problem.parts[0])
     for index, name in enumerate(problem.fields):
         if len(arguments[name]) > 1:
             for own in field_plots.shown_parts(predictor):

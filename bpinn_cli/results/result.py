@@ -17,6 +17,7 @@ from bpinn_cli.problem.schema import Problem
 from bpinn_cli.results.folder import RunFolder
 from bpinn_cli.results.networks import load_networks
 from bpinn_cli.results.observed import measured_problem
+from bpinn_cli.results.plane_fields import write_vtk
 from bpinn_cli.results.predictions import predictions
 from bpinn_cli.results.tables import estimates
 from bpinn_cli.results.text import variable_name
@@ -101,3 +102,13 @@ class Result:
         if observed:
             return predictions(self.measured, source, self.problem_file.instruments)
         return predictions(self.predictor, source, ())
+
+    @cores()
+    def export(
+        self, file: str | Path, time: float | None = None, experiment: str | None = None
+    ) -> None:
+        """Write fields in two space dimensions as a .vtu or .vtk file, for ParaView.
+
+        By default they are those of the first experiment, at the end of any time.
+        """
+        write_vtk(self.predictor, Path(file), time, experiment)

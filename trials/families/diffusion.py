@@ -9,22 +9,27 @@ from trials.draft import Draft
 from trials.problem import Problem
 
 
-def heated_bar(draft: Draft) -> Problem:
-    """A bar with one end put in a bath and the other insulated (Carslaw and Jaeger, 1959).
+def heated_share(time: Array, place: Array) -> Array:
+    """How far a bar has come to the temperature at its end, at D t/L^2 and x/L.
 
-    Two pairs of images serve up to D t/L^2 = 0.1 and five modes after it, both within 1e-12.
+    Two pairs of images serve up to a time of 0.1 and five modes after it, both within 1e-12.
     """
+    time, place = np.broadcast_arrays(time, place)
+    share, early = np.empty(time.shape), time < 0.1
+    s, reach = place[early], 2 * np.sqrt(time[early] + 1e-100)
+    images = ((1, s), (1, 2 - s), (-1, 2 + s), (-1, 4 - s))
+    share[early] = sum(sign * erfc(distance / reach) for sign, distance in images)
+    waves = np.pi * (np.arange(5) + 0.5)
+    modes = (2 / k * np.sin(k * place) * np.exp(-(k**2) * time) for k in waves)
+    return np.where(early, share, 1 - sum(modes, np.zeros(time.shape)))
+
+
+def heated_bar(draft: Draft) -> Problem:
+    """A bar with one end put in a bath and the other insulated (Carslaw and Jaeger, 1959)."""
     length = draft.length()
 
     def solve(p: Values, t: Array, x: Array) -> Fields:
-        time, place = np.broadcast_arrays(p["D"] * t / length**2, x / length)
-        share, early = np.empty(time.shape), time < 0.1
-        s, reach = place[early], 2 * np.sqrt(time[early] + 1e-100)
-        images = ((1, s), (1, 2 - s), (-1, 2 + s), (-1, 4 - s))
-        share[early] = sum(sign * erfc(distance / reach) for sign, distance in images)
-        waves = np.pi * (np.arange(5) + 0.5)
-        modes = (2 / k * np.sin(k * x / length) * np.exp(-(k**2) * time) for k in waves)
-        share = np.where(early, share, 1 - sum(modes, np.zeros(time.shape)))
+        share = heated_share(p["D"] * t / length**2, x / length)
         return {"T": p["start"] + (p["bath"] - p["start"]) * share}
 
     last = draft.duration()

@@ -17,6 +17,7 @@ AIM, ENOUGH = 0.04, 0.1
 FAILED = 1e3
 """The shift where the finer solve fails."""
 TIGHTEST = 1e-10
+PLANAR_POINTS = 4
 PINNED = 0.2
 """Where conditions pin a field down, its error is held against this much of its usual sd,"""
 PRECISE = 2e-4
@@ -106,6 +107,12 @@ def refined(density: Density, w: ndarray, in_time: float, in_space: float) -> Re
         time_tolerance=tighter(old.time_tolerance, in_time),
         space_tolerance=tighter(old.space_tolerance, in_space),
     )
+    if density.equations.structures[0].planar:
+        # A tolerance that stayed tight would go on refining, each time that the mesh is adapted.
+        new = replace(new, space_tolerance=old.space_tolerance)
+        if in_space <= ENOUGH:
+            return new
+        return density.model.at(new).adapted(w[:PLANAR_POINTS], share=AIM / in_space)
     for _ in range(4):
         new = density.model.at(new).adapted(w)
         if in_space <= ENOUGH:

@@ -2,19 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy
 import torch
 from sympy import Expr
+from torch import Tensor
 
+from bpinn_cli.problem.geometry.domain import Domain
 from bpinn_cli.problem.language.calculus import Jet, jets_in
 from bpinn_cli.problem.schema import Observation, Relation
 from bpinn_cli.solvers.base import PROBES
 from bpinn_cli.solvers.exact.model import Equations, Output
 
+if TYPE_CHECKING:
+    from bpinn_cli.problem.geometry.plane import Plane
+
 CHECKED_POINTS = 64
 """Where each field's error is checked, if it has a mesh. The first of them are the probes."""
+DEPTHS = (0.003, 0.01, 0.03)
+"""In a plane as many are checked this far from the boundary, as shares of the domain's size."""
 SURPLUS_POINTS = 48
 EXACT = 2e-4
 """How closely a surplus condition is held, beside the size of its terms."""
@@ -25,6 +33,17 @@ class Surplus:
     relation: Relation
     rows: slice
     sd: float
+
+
+def _near_the_boundary(domain: Domain, plane: Plane) -> Tensor:
+    """Where layers lie, and their wiggles. The first quarter of any time is left out."""
+    points = (
+        domain.interior.sobol(CHECKED_POINTS, seed=1) * 3 + domain.centre + domain.half_width
+    ) / 4
+    places, normals = plane.on(plane.whole, (np.arange(CHECKED_POINTS) + 0.5) / CHECKED_POINTS)
+    places -= plane.area.area**0.5 * np.resize(DEPTHS, CHECKED_POINTS)[:, None] * normals
+    points[:, plane.axes] = torch.from_numpy(places)
+    return points[torch.from_numpy(plane.holds(places))]
 
 
 class Outputs:
@@ -54,6 +73,10 @@ class Outputs:
             points = problem.parts[0].domain.interior.sobol(
                 CHECKED_POINTS if equations.structures[0].has_mesh else PROBES
             )
+            if planar := equations.structures[0].planar:
+                points = torch.cat(
+                    [points, _near_the_boundary(problem.parts[0].domain, planar.plane)]
+                )
             self.fields = {
                 f: self._add(Output(0, Jet(f).symbol, points, {})) for f in problem.fields
             }

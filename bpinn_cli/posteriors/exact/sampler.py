@@ -118,7 +118,7 @@ class ExactSampler:
         words = estimate_in_words(density, peaks.points[0], peaks.laws)
         if state.shift > accuracy.ENOUGH and state.refinements < REFINEMENTS:
             finer = accuracy.refined(density, peaks.weighty[:4], *shifts)
-            if self._can_solve(density.at(finer), peaks):
+            if finer != density.resolution and self._can_solve(density.at(finer), peaks):
                 return replace(
                     state,
                     resolution=finer,

@@ -24,6 +24,15 @@ SHALLOW = 0.05
 type Segments = frozenset[int]
 
 
+def snapped(figure: shapely.Geometry, to: shapely.Geometry, close: float) -> shapely.Geometry:
+    """With the corners of another that are close to its edge. Only those are tried, for speed."""
+    own, corners = (shapely.get_coordinates(one) for one in (figure, to))
+    corners = shapely.points(corners[~np.isin(corners @ [1, 1j], own @ [1, 1j])])
+    shapely.prepare(edge := figure.boundary if figure.area else figure)
+    near = corners[shapely.dwithin(edge, corners, close)]
+    return shapely.snap(figure, shapely.multipoints(near), close) if len(near) else figure
+
+
 @dataclass(frozen=True, eq=False)
 class Plane:
     """`axes` are its two among the domain's. With a `mesh`, that is the outline."""
@@ -62,13 +71,12 @@ class Plane:
         if self.mesh and self.holes:
             area = self.mesh.area(self.triangles)
         for name in () if self.mesh else self.holes:
-            area = area - shapely.snap(self.shapes[name].figure, area, close)
+            area = area - snapped(self.shapes[name].figure, area, close)
             parts = shapely.get_parts(area)
             area = shapely.union_all(parts[shapely.area(parts) > close * shapely.length(parts)])
         for shape in () if self.mesh or area.is_empty else self.shapes.values():
-            edge = shape.figure.boundary
-            ends = [area.boundary & edge, *([] if shape.circle else [edge])]
-            area = shapely.snap(area, shapely.multipoints(shapely.get_coordinates(ends)), close)
+            ends = [area.boundary & shape.edge, *([] if shape.circle else [shape.edge])]
+            area = snapped(area, shapely.GeometryCollection(ends), close)
         area = shapely.orient_polygons(area)
         shapely.prepare(area)
         return area

@@ -14,15 +14,17 @@ from bpinn_cli.solvers.exact.solution import Solution
 
 SMOOTH, SINGULAR = 4.0, 0.8
 """The power of a triangle's size that its error is taken to fall with, and the same at a corner."""
-GROWTH = 3.0
-"""The most that one adaptation multiplies the triangles by, since wiggles spread far."""
-MOST_TRIANGLES = 30_000
+LEAST_GROWTH, GROWTH = 1.2, 3.0
+"""What one refinement multiplies the triangles by. There is a limit, since wiggles spread far."""
+MOST_TRIANGLES, SEARCHED = 10_000, 1_000
+"""The most that refining makes, and the most unless the answer is known to need more."""
 SMALLEST = 1e-6
 """Of the domain's size. A value that jumps at a corner is no smoother in a smaller triangle."""
 ROUGH = 0.1
-"""Of its range, how far a known coefficient may be from a cubic within a triangle."""
+"""Of its range, how far a known coefficient may be from a polynomial within a triangle."""
 LATTICE = 12
-MOST_TIMES = 12
+TIMES, EARLIEST = 6, 0.01
+"""No mesh resolves a sudden start from the very beginning, but from this share of the time on."""
 
 
 def resolving(mesh: Triangulation, known: Callable[[Sites], ndarray]) -> Triangulation:
@@ -34,8 +36,8 @@ def resolving(mesh: Triangulation, known: Callable[[Sites], ndarray]) -> Triangu
         values = np.nan_to_num(known(sites), posinf=0, neginf=0).reshape(
             len(mesh), local.shape[1], -1
         )
-        cubics = np.linalg.qr(sites.table()[0])[0]
-        misses = np.abs(values - cubics @ (cubics.T @ values)).max(1)
+        smooth = np.linalg.qr(sites.table()[0])[0]
+        misses = np.abs(values - smooth @ (smooth.T @ values)).max(1)
         is_rough = (
             misses > ROUGH * np.ptp(values, axis=(0, 1)) + 1e-9 * np.abs(values).max((0, 1))
         ).any(1)
@@ -46,7 +48,7 @@ def resolving(mesh: Triangulation, known: Callable[[Sites], ndarray]) -> Triangu
     return mesh
 
 
-def errors(solution: Solution, finer: PlaneSystem) -> ndarray:
+def errors(solution: Solution, finer: PlaneSystem, is_whole: bool) -> ndarray:
     """For each triangle, the error that arises there, relative to the fields' ranges.
 
     It is the solution's residual on the halved mesh, over the size of each row of the Jacobian
@@ -60,7 +62,7 @@ def errors(solution: Solution, finer: PlaneSystem) -> ndarray:
     fields = steps.nodes[:, -1, :, 0].reshape(len(steps.groups), len(coarse.states), -1)
     ranges = np.ptp(fields, axis=(0, 2)) + 1e-6 * np.abs(fields).max((0, 2)) + 1e-300
     worst = np.zeros(fine.size)
-    for index in _watched(solution):
+    for index in _watched(solution, is_whole):
         own, width = steps.nodes[index, :, :, 0], float(steps.widths[index, 0])
         own = np.vstack([raised @ own[:, coarse.own(name)].T for name in coarse.states])
         levels, times = [own[..., None, None]], {}
@@ -85,38 +87,44 @@ def errors(solution: Solution, finer: PlaneSystem) -> ndarray:
     return by_node[fine.space.dofs].max(1).reshape(4, count).max(0)
 
 
-def _watched(solution: Solution) -> list[int]:
-    """Some steps, evenly spread in time, so that a rough start's first instants do not count."""
-    steps, layout = solution.steps, solution.layout
-    if not layout.structure.time:
+def _watched(solution: Solution, is_whole: bool) -> list[int]:
+    """Some steps across the measurements and, if `is_whole`, across all but the first instants."""
+    layout, steps = solution.layout, solution.steps
+    if not (time := layout.structure.time):
         return list(range(len(steps.groups)))
-    lower = layout.setting.interval(layout.structure.time)[0]
-    measured = np.concatenate(
-        [
-            o.data.points[
-                :, layout.setting.problem.domain.coordinates.index(layout.structure.time)
-            ].numpy()
-            for o in layout.setting.problem.observations
-        ]
-        + [[solution.reach]]
-    )
-    times = np.append(
-        np.quantile(measured[measured > lower], np.linspace(0, 1, MOST_TIMES // 2)),
-        np.linspace(lower, solution.reach, MOST_TIMES // 2 + 1)[1:],
-    )
-    index, is_found, *_ = solution.in_steps(
-        times.clip(max=solution.reach - solution.rounding)[:, None, None]
-    )
+    problem, lower = layout.setting.problem, layout.setting.interval(time)[0]
+    last, axis = solution.reach - 2 * solution.rounding, problem.domain.coordinates.index(time)
+    measured = np.concatenate([[last], *(o.data.points[:, axis] for o in problem.observations)])
+    times = np.quantile(measured[measured > lower], np.linspace(0.1, 1, TIMES))
+    if is_whole:
+        times = np.append(times, lower + (last - lower) * np.geomspace(EARLIEST, 1, TIMES))
+    index, is_found, *_ = solution.in_steps(times.clip(max=last)[:, None, None])
     return list(np.unique(index[is_found]).tolist())
 
 
-def adapted(space: Space, error: ndarray, tolerance: float) -> Triangulation:
-    """The mesh on which no triangle is expected to err by more than the tolerance."""
+def adapted(
+    space: Space, error: ndarray, tolerance: float, share: float, stages: int
+) -> Triangulation:
+    """The mesh on which no triangle is expected to err by more than the tolerance.
+
+    With a `share` below one, the tolerance is that share of the present error instead.
+    """
     mesh = first = space.mesh
     smallest = SMALLEST * np.ptp(mesh.points, axis=0).max()
     error = np.where(mesh.sizes > 2 * smallest, error, 0.0)
-    room = min(GROWTH * len(mesh), max(MOST_TRIANGLES, len(mesh)))
-    while np.maximum((error / tolerance) ** (2 / SMOOTH), 1).sum() > room + 0.5:
+    room = min(GROWTH * len(mesh), MOST_TRIANGLES if share < 1 else SEARCHED / stages)
+    if room < LEAST_GROWTH * len(mesh):
+        return mesh
+
+    def expected(tolerance: float) -> float:
+        return float(np.maximum((error / tolerance) ** (2 / SMOOTH), 1).sum())
+
+    if share < 1 and error.any():
+        tolerance = share * error.max()
+        # The largest error may be one that matters little, as in a corner.
+        while expected(tolerance) < LEAST_GROWTH * len(mesh):
+            tolerance /= 1.5
+    while expected(tolerance) > room + 0.5:
         tolerance *= 1.5
     excess = np.maximum(error / tolerance, 1e-9)
     wanted = mesh.sizes * excess ** (-1 / SMOOTH)
@@ -130,7 +138,7 @@ def adapted(space: Space, error: ndarray, tolerance: float) -> Triangulation:
         limits = np.minimum(wanted[parents], limits[mesh.triangles].min(1))
         # A triangle that was just split is let off, if it is nearly small enough.
         is_marked = mesh.sizes > np.maximum(limits, smallest) * (1 if mesh is first else 1.3)
-        if not is_marked.any() or len(mesh) > 1.5 * room:
+        if not is_marked.any() or len(mesh) >= 1.2 * room:
             return mesh
         mesh = mesh.refined(is_marked)
 

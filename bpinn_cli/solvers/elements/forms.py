@@ -15,7 +15,8 @@ from bpinn_cli.problem.geometry.shapes import Indicator
 from bpinn_cli.problem.language.calculus import Jet, inputs_in, is_affine, normal_symbol
 from bpinn_cli.problem.language.formula import ArrayFormula
 from bpinn_cli.solvers.elements.layout import PlaneLayout
-from bpinn_cli.solvers.elements.sites import Sites
+from bpinn_cli.solvers.elements.sites import FIELD, Sites
+from bpinn_cli.solvers.elements.upwinding import SPACING
 from bpinn_cli.solvers.exact.givens import Batch, Givens, Setting, Values
 
 type Test = tuple[str, tuple[int, ...]]
@@ -41,7 +42,7 @@ class Form:
             if set(setting.problem.inputs[name].arguments) <= set(planar.coordinates)
         }
         normals = (normal_symbol(x).name for x in planar.coordinates)
-        self._placed = {*planar.coordinates, *normals, *self.inputs}
+        self._placed = {*planar.coordinates, *normals, *self.inputs, SPACING.name}
         self.fixed: dict[Expr, Symbol] = {}
         held = {
             test: self._hoisted(part)
@@ -101,6 +102,8 @@ class Placed:
             normals = sites.normals.reshape(-1, 2).T[..., None, None, None]
             values |= {normal_symbol(x).name: n for x, n in zip(values, normals, strict=True)}
             self.coordinates |= layout.lengths(sites.points.reshape(-1, 2))
+        sizes = layout.triangles.sizes[sites.cells].repeat(sites.local.shape[1])
+        values[SPACING.name] = sizes[:, None, None, None] / (2 * FIELD.maxdeg)
         for key, (table, along) in form.inputs.items():
             if isinstance(table, Indicator) and not along:
                 values[key] = self._inside(table)

@@ -1,6 +1,6 @@
 """Where each state's coefficients are, on a mesh of triangles."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import shapely
@@ -8,10 +8,15 @@ from numpy import ndarray
 
 from bpinn_cli.problem.language.calculus import Jet
 from bpinn_cli.solvers.elements.meshing import boundary_sides
-from bpinn_cli.solvers.elements.sites import Space
+from bpinn_cli.solvers.elements.sites import Sites, Space
 from bpinn_cli.solvers.elements.triangulation import Triangulation
 from bpinn_cli.solvers.exact.givens import Setting, Values
 from bpinn_cli.solvers.exact.system import Layout
+
+
+def _located(space: Space, points: bytes) -> tuple[Sites, ndarray]:
+    """By their bytes, since the same points are asked for after every solve."""
+    return space.locate(np.frombuffer(points).reshape(-1, 2))
 
 
 class PlaneLayout(Layout):
@@ -19,6 +24,7 @@ class PlaneLayout(Layout):
         assert setting.structure.planar
         self.planar, self.triangles = setting.structure.planar, triangles
         self.space = Space(triangles)
+        self.located = lru_cache(16)(partial(_located, self.space))
         super().__init__(setting, None, self.space.size)
 
     def axes(self, jet: Jet) -> tuple[int, ...]:

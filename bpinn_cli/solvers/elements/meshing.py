@@ -10,7 +10,7 @@ import shapely
 from numpy import ndarray
 
 from bpinn_cli.problem.geometry.meshes import SIDES as FILE_SIDES
-from bpinn_cli.problem.geometry.plane import CLOSE, Plane
+from bpinn_cli.problem.geometry.plane import CLOSE, Plane, snapped
 from bpinn_cli.problem.geometry.shapes import QUARTER, Shape
 from bpinn_cli.solvers.elements.triangulation import SIDES, Triangulation
 from bpinn_cli.solvers.exact.structure import Unsuitable
@@ -52,8 +52,8 @@ def _linework(plane: Plane, interfaces: Sequence[Shape]) -> ndarray:
     """Lines that meet only at their ends, which include those of the boundary's named parts."""
     close, edges = CLOSE * plane.size, plane.area.boundary
     for shape in interfaces:
-        edge = shapely.snap(shape.edge, edges, close)
-        edges = shapely.snap(edges, shapely.extract_unique_points(edge), close) | edge
+        edge = snapped(shape.edge, edges, close)
+        edges = snapped(edges, edge, close) | edge
     # Rounding leaves crossings a hair from the points that were put there for them.
     grid = 2.0 ** round(math.log2(close / 100))
     lines = shapely.get_parts(shapely.union_all(edges, grid_size=grid))

@@ -10,17 +10,10 @@ from scipy import sparse
 from sympy import Expr
 
 from bpinn_cli.solvers.elements.layout import PlaneLayout
-from bpinn_cli.solvers.elements.sites import Sites, Space
 from bpinn_cli.solvers.exact.givens import Setting, Values
 from bpinn_cli.solvers.exact.queries import NODES, WEIGHTS, Query
 from bpinn_cli.solvers.exact.radau import radau
 from bpinn_cli.solvers.exact.solution import Solution
-
-
-@lru_cache(16)
-def _located(space: Space, points: bytes) -> tuple[Sites, ndarray]:
-    """The same points are asked for after every solve."""
-    return space.locate(np.frombuffer(points).reshape(-1, 2))
 
 
 class PlaneQuery(Query):
@@ -46,7 +39,7 @@ class PlaneQuery(Query):
         if not len(steps.groups):
             return {jet.symbol.name: np.full((1, 1, 1), np.nan) for jet in self.jets}
         points, time = self._points(rows)[:, 0], layout.structure.time
-        sites, is_inside = _located(layout.space, points.astype(float).tobytes())
+        sites, is_inside = layout.located(points.astype(float).tobytes())
         step, is_found, shares, widths = solution.in_steps(rows[time][:, 0] if time else None)
         is_found = is_found & is_inside.reshape(points.shape[:3])
         stages, values = np.arange(steps.nodes.shape[1]), {}
@@ -112,7 +105,7 @@ class PlaneQuery(Query):
         return None if len(places) > 1 else np.array(places[0]._values(solution, rows), ndmin=4)
 
 
-@lru_cache(16)
+@lru_cache(4)
 def _pieces(
     layout: PlaneLayout, axis: int, count: int, lines: bytes | None
 ) -> tuple[ndarray, ndarray, ndarray]:

@@ -32,6 +32,7 @@ from bpinn_cli.solvers.exact.solver import Resolution, Solver
 from bpinn_cli.solvers.exact.typical import Typical
 
 WAVES = 0.8
+"""Of an unknown function's shortest wave, how many a triangle may span."""
 
 
 class Projection:
@@ -96,7 +97,7 @@ class PlaneSolver(Solver):
         return Marcher(self.layout, self.typical, Projection(self.layout))
 
     def room(self, steps: int) -> int:
-        return batch_size(self.layout.size * (self.stages + 1) * (steps + 6), 2 * BUDGET)
+        return batch_size(self.layout.size * (self.stages + 1) * (steps + 4), 4 * BUDGET)
 
     def solve(
         self, batch: Batch, resolution: Resolution, until: ndarray | float, most: int, tangent: bool
@@ -152,7 +153,9 @@ class PlaneSolver(Solver):
 
         return self._for_functions(adaptation.resolving(self.triangles, known))
 
-    def adapted_mesh(self, solution: Solution, tolerance: float) -> Triangulation:
-        finer = PlaneLayout(self.setting, self.triangles.halved())
-        errors = adaptation.errors(solution, PlaneSystem(finer, self.forms, self.system.integral))
-        return self._for_functions(adaptation.adapted(self.layout.space, errors, tolerance))
+    def adapted_mesh(self, solution: Solution, tolerance: float, share: float) -> Triangulation:
+        layout = PlaneLayout(self.setting, self.triangles.halved())
+        finer = PlaneSystem(layout, self.forms, self.system.integral)
+        errors = adaptation.errors(solution, finer, is_whole=share < 1)
+        mesh = adaptation.adapted(self.layout.space, errors, tolerance, share, self.stages)
+        return self._for_functions(mesh)

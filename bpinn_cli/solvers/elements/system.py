@@ -6,16 +6,25 @@ and those rows come last.
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 from sympy import Expr
 
 from bpinn_cli.numerics.linear_systems import Solve
+from bpinn_cli.numerics.memory import batches
 from bpinn_cli.numerics.sparse_systems import Pattern, factor_stages
 from bpinn_cli.solvers.elements.forms import Form, Placed, Test
 from bpinn_cli.solvers.elements.layout import PlaneLayout
+from bpinn_cli.solvers.elements.upwinding import lean
 from bpinn_cli.solvers.exact.givens import Batch, Setting, Values
+
+LEVELS = "levels()"
+
+
+def _columns(values: Any, some: slice) -> Any:
+    return values[..., some, :] if getattr(values, "shape", ())[-2:-1] > (1,) else values
 
 
 class Forms:
@@ -27,7 +36,8 @@ class Forms:
         terms: dict[Test, Expr] = {}
         for state, own in zip(structure.states, planar.balances, strict=True):
             terms[state.name, ()] = own.source
-            terms |= {(state.name, (axis,)): -part for axis, part in enumerate(own.flux)}
+            for axis, (flux, lead) in enumerate(zip(own.flux, lean(own, state.name), strict=True)):
+                terms[state.name, (axis,)] = lead * own.whole - flux
         self.interior = Form(setting, terms)
         self.outflows = [
             Form(setting, {(field, ()): part for field, part in side.outflows.items()})
@@ -70,12 +80,16 @@ class PlaneSystem:
         return [block.given(batch, times) for block in self.blocks]
 
     def read(self, levels: Sequence[ndarray], given: list[Values]) -> list[Values]:
-        return [block.read(levels, own) for block, own in zip(self.blocks, given, strict=True)]
+        """The states are read later, a few columns at a time, since the points are many."""
+        return [own | {LEVELS: levels} for own in given]
 
     def residual(self, values: list[Values], shape: tuple[int, ...]) -> ndarray:
-        totals = np.zeros((2, *shape))
+        totals, (_, stages, columns, _) = np.zeros((2, *shape)), shape
         for index, (block, own) in enumerate(zip(self.blocks, values, strict=True)):
-            block.add_integrals(own, totals[int(index >= self._integrated)])
+            for some in batches(columns, len(block.sites) * stages):
+                given = {name: _columns(part, some) for name, part in own.items()}
+                read = block.read([_columns(level, some) for level in own[LEVELS]], given)
+                block.add_integrals(read, totals[int(index >= self._integrated), :, :, some])
         return totals[1 * ~self.is_free[self.order], self.order]
 
     @cached_property
@@ -96,7 +110,8 @@ class PlaneSystem:
 
     def _matrices(self, values: list[Values], stage: int) -> list[ndarray]:
         pairs = zip(self.blocks, values, strict=True)
-        return [matrix for block, own in pairs for matrix in block.matrices(own, stage)]
+        read = ((block, block.read(own[LEVELS], own)) for block, own in pairs)
+        return [matrix for block, own in read for matrix in block.matrices(own, stage)]
 
     def row_sizes(self, values: list[Values], step: float) -> ndarray:
         """By coefficient, the sum of the magnitudes in its row of the Jacobian in level 0."""

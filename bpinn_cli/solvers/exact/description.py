@@ -13,6 +13,10 @@ def describe_solver(problem: Problem) -> str:
         equations = Equations(problem)
     except Unsuitable as reason:
         return f"Solver\n  network, since the exact solver does not apply: {reason}"
+    if equations.is_slower_than_network:
+        return (
+            "Solver\n  network, since the exact solver is slow for this. solver=exact takes it too"
+        )
     first, priors = equations.structures[0], equations.priors
     how = [f"steps in {first.time}"] * bool(first.time)
     how += [f"splines in {first.space}"] * bool(first.space)

@@ -74,6 +74,14 @@ class Equations:
             ]
         self._solver = lru_cache(4 * len(problem.parts))(self._build)
 
+    @property
+    def is_slower_than_network(self) -> bool:
+        """In a plane and in time, each of a function's many terms takes a solve at every step."""
+        return not self.problem.features and any(
+            own.planar and own.time and not all(isinstance(x, str) for x in own.functions.values())
+            for own in self.structures
+        )
+
     def _setting(self, part: int, terms: tuple[tuple[str, int], ...]) -> Setting:
         structure, aliases = self.structures[part], self.priors.aliases[part]
         names = {own: aliases.get(own, own) for own in structure.functions}
@@ -352,8 +360,11 @@ class Model:
                 slopes[rows, columns, some] = values[:, 1:]
         return outputs, slopes
 
-    def adapted(self, w: ndarray, until: float = math.inf) -> Resolution:
-        """With meshes that suit the solutions at these points, and the steps that those took."""
+    def adapted(self, w: ndarray, until: float = math.inf, share: float = 1.0) -> Resolution:
+        """With meshes that suit the solutions at these points, and the steps that those took.
+
+        A mesh of triangles is to keep this `share` of its error.
+        """
 
         def suited(part: int, solution: Solution) -> tuple[Edges, int, bool]:
             solver, edges, steps = self.solvers[part], self.resolution.edges[part], solution.steps
@@ -365,7 +376,7 @@ class Model:
                     until, solver.knots.interval[1]
                 )
                 edges = solver.adapted_mesh(
-                    solution, self.resolution.space_tolerance / (1 + 99 * is_cut)
+                    solution, self.resolution.space_tolerance / (1 + 99 * is_cut), share
                 )
             return edges, int(np.bincount(steps.groups).max()), solution.is_stiff
 

@@ -226,7 +226,8 @@ class Solver:
             mesh = mesh.halved()
         return mesh.edges
 
-    def adapted_mesh(self, solution: Solution, tolerance: float) -> Edges:
+    def adapted_mesh(self, solution: Solution, tolerance: float, share: float) -> Edges:
+        """`share` is how much of its present error should be left. Here the tolerance says that."""
         assert self.breaks
         lower, upper = self.breaks.interval
         longest = min(self._longest(self.breaks.coordinate, 1.0) / (upper - lower), 1 / 4)
