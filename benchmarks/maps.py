@@ -1,13 +1,10 @@
-"""Does the band of a conductivity map hold the truth? python -m benchmarks.maps FIRST_SEED COUNT
+"""Does the band of a conductivity map hold the truth?
 
 Each data set has its own map, and 400 noisy heads from finite volumes on a fine grid.
 """
 
-import resource
-import sys
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +13,9 @@ from scipy import sparse
 from scipy.interpolate import RegularGridInterpolator
 from scipy.sparse.linalg import spsolve
 
-import bpinn_cli.api as bpinn
+from benchmarks.common import Row, main
+from benchmarks.exact.commands import whole_command
+from bpinn_cli.api import Result
 
 PROBLEM = """\
 domain: {x: [0, 1], y: [0, 1]}
@@ -32,6 +31,7 @@ observations:
 """
 POINTS, CELLS, NOISE = 400, 200, 0.02
 """The noise is a share of the heads' root mean square."""
+SEEDS, LIMIT = range(310, 330), 120
 
 type Map = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -75,30 +75,22 @@ def write(folder: Path, seed: int) -> Map:
     return k
 
 
-def main(first: int, count: int) -> None:
+def one_map(seed: int) -> Row:
     x, y = (np.indices((30, 30)).reshape(2, -1) + 0.5) / 30
-    print("seed status seconds peak_GB covered error_of_log_k")
-    for seed in range(first, first + count):
-        with tempfile.TemporaryDirectory() as name:
-            truth, started = write(Path(name), seed)(x, y), time.perf_counter()
-            result = bpinn.fit(
-                Path(name, "problem.yaml"), Path(name, "run"), seed=seed, solver="exact"
-            )
-            seconds, band = (
-                time.perf_counter() - started,
-                result.predict(pd.DataFrame({"x": x, "y": y})),
-            )
-        covered = np.mean((band["k_q025"] <= truth) & (truth <= band["k_q975"]))
-        error = np.sqrt(np.mean(np.log(band["k_mean"] / truth) ** 2))
-        peak = sum(
-            resource.getrusage(who).ru_maxrss
-            for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-        )
-        print(
-            f"{seed} {result.status} {seconds:.1f} {peak / 2**20:.2f} {covered:.3f} {error:.3f}",
-            flush=True,
-        )
+    with tempfile.TemporaryDirectory() as name:
+        truth = write(folder := Path(name), seed)(x, y)
+        run = whole_command(folder / "problem.yaml", folder / "run", LIMIT, seed=seed)
+        if not run.pop("summary", None):
+            return {"seed": seed} | run
+        band = Result.load(folder / "run").predict(pd.DataFrame({"x": x, "y": y}))
+    covered = np.mean((band["k_q025"] <= truth) & (truth <= band["k_q975"]))
+    error = np.sqrt(np.mean(np.log(band["k_mean"] / truth) ** 2))
+    return {"seed": seed} | run | {"in band": covered, "error of log k": error}
+
+
+def maps() -> Iterator[Row]:
+    return map(one_map, SEEDS)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(maps=maps)

@@ -1,7 +1,7 @@
 # The peers live in an environment of their own, so that bpinn never depends on them.
 .PHONY: bench bench-exact
 
-BENCHMARKS = paths direct samplers accuracy coverage reference workers paper2 exact textbook
+BENCHMARKS = paths direct samplers accuracy coverage reference workers paper2 exact maps textbook
 
 BPINN_PEERS ?= .venv-peers
 BPINN_STAN ?= .stan

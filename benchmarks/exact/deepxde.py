@@ -19,7 +19,9 @@ SEEDS, LIMIT = 3, 120
 def sooner(names: Sequence[str]) -> Iterator[Row]:
     for name in names:
         kind = name.removeprefix("burgers_")
-        for ours, theirs in [beside_deepxde(kind)] if kind in BURGERS else map(_holes, range(SEEDS)):
+        for ours, theirs in (
+            [beside_deepxde(kind)] if kind in BURGERS else map(_holes, range(SEEDS))
+        ):
             yield {"data": name} | ours | {"times sooner": theirs["seconds"] / ours["seconds"]}
             yield {"data": name} | theirs
 

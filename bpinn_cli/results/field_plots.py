@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.collections import Collection
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from matplotlib.tri import Triangulation
 
@@ -138,7 +138,7 @@ def missing_functions(predictor: Predictor) -> list[tuple[Predictor, str, str]]:
         (own, missing.name, missing.along)
         for own in shown_parts(predictor)
         for missing in draws.equations.structures[own.part].missing
-        if isinstance(missing.along, str)
+        if isinstance(missing.along, str) and missing.along in own.problem.domain.coordinates
     ]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trials.arrays import Array, Fields, Points, Values, rounded
 from trials.columns import Gaussian
@@ -11,15 +12,16 @@ from trials.draft import Draft
 from trials.families.diffusion import heated_share
 from trials.problem import Problem
 
+type Mask = NDArray[np.bool]
 type Box = dict[str, tuple[float, float]]
 
 
-def _scattered(draft: Draft, box: Box, count: int, holds: Callable[..., Array]) -> Points:
+def _scattered(draft: Draft, box: Box, count: int, holds: Callable[..., Mask]) -> Points:
     points = {name: draft.rng.uniform(*ends, 40 * count) for name, ends in box.items()}
     return {name: values[holds(**points)][:count] for name, values in points.items()}
 
 
-def _anywhere(**points: Array) -> Array:
+def _anywhere(**points: Array) -> Mask:
     return np.isfinite(points["x"])
 
 
@@ -37,7 +39,7 @@ def annulus(draft: Draft) -> Problem:
         resistance = 1 / (p["h"] * outer) + np.log(outer / np.hypot(x, y)) / p["k"]
         return {"T": p["air"] + p["q"] * inner * resistance}
 
-    def holds(x: Array, y: Array) -> Array:
+    def holds(x: Array, y: Array) -> Mask:
         return (1.01 * inner < np.hypot(x, y)) & (np.hypot(x, y) < 0.99 * outer)
 
     k = draft.unknown("k", draft.between(0.05, 400))
@@ -106,7 +108,7 @@ def inclusion(draft: Draft) -> Problem:
         near = radius**2 / np.maximum(x**2 + y**2, radius**2)
         return {"V": p["E"] * x * (1 + contrast * near) / (1 + contrast * (radius / outer) ** 2)}
 
-    def holds(x: Array, y: Array) -> Array:
+    def holds(x: Array, y: Array) -> Mask:
         return np.hypot(x, y) < 0.99 * outer
 
     draft.unknown("ratio", draft.between(0.1, 10))
@@ -135,7 +137,7 @@ def l_shape(draft: Draft) -> Problem:
         singular = (((a + 1j * b) * np.exp(-0.25j * np.pi)) ** (2 / 3)).real
         return {"u": p["edge"] * singular + p["q"] / p["k"] * a * b * (1 - a**2) * (1 - b**2)}
 
-    def holds(x: Array, y: Array) -> Array:
+    def holds(x: Array, y: Array) -> Mask:
         return (x > 0) | (y > 0)
 
     edge, k = draft.unknown("edge", draft.amount()), draft.unknown("k", draft.between(0.05, 50))
