@@ -125,3 +125,10 @@ def test_forks_end_with_their_parent(ending):
         # The pipe closes only when every process that holds it has ended.
         assert parent.stdout.read() == b""
         assert time.monotonic() - started < 50
+
+
+def test_blas_keeps_to_one_thread_within_a_run():
+    """Each of a run's forks would otherwise start a thread for every core."""
+    with threadpool_limits(2, "blas"), cores():
+        counts = [info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"]
+    assert set(counts) == {1}

@@ -169,7 +169,7 @@ def pointwise(predictor: Predictor) -> Pointwise:
         if (errors := predictor.errors.get(o.name)) and is_kept[o.name].all():
             centre = np.concatenate([law.centre for law in laws[o.name]])
             scale = np.concatenate([law.scale / errors.sizes(law.signal) for law in laws[o.name]])
-            layout, values = Rows.of(o, problem.domain.coordinates), o.additive.numpy()[:, None]
+            layout, values = Rows.of(o, problem), o.additive.numpy()[:, None]
             likelihoods[o.name] = [
                 errors.left_out(layout, values - centre, scale) - values * o.lognormal
             ]

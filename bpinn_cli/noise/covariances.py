@@ -19,7 +19,7 @@ from scipy.spatial import KDTree
 
 from bpinn_cli.numerics.memory import batches
 from bpinn_cli.problem.language.calculus import TIME
-from bpinn_cli.problem.schema import Observation
+from bpinn_cli.problem.schema import Observation, Problem
 
 NEIGHBOURS = 8
 APART = 1e6
@@ -58,9 +58,15 @@ class ErrorForm:
 
 
 class Rows:
-    """Where a column's measurements are. Different experiments never share an error."""
+    """Where a column's measurements are. Different experiments never share an error.
 
-    def __init__(self, points: ndarray, experiments: ndarray | None, time: int | None) -> None:
+    `columns` counts the columns that measure the same thing, this one among them.
+    """
+
+    def __init__(
+        self, points: ndarray, experiments: ndarray | None, time: int | None, columns: int = 1
+    ) -> None:
+        self.columns = columns
         self.spans = np.ptp(points, axis=0)
         self.unit = (points - points.min(0)) / np.where(self.spans > 0, self.spans, 1)
         self.count, self.axes = len(points), np.flatnonzero(self.spans > 0).tolist()
@@ -70,13 +76,14 @@ class Rows:
         self.correlation = cache(self._correlation)
 
     @classmethod
-    def of(cls, observation: Observation, coordinates: tuple[str, ...]) -> Rows:
-        data = observation.data
+    def of(cls, observation: Observation, problem: Problem) -> Rows:
+        data, coordinates = observation.data, problem.domain.coordinates
         experiments = None if data.experiment is None else data.experiment.numpy()
         return cls(
             data.points.numpy(),
             experiments,
             coordinates.index(TIME) if TIME in coordinates else None,
+            sum(other.of == observation.of for other in problem.observations),
         )
 
     def _labels(self, axes: list[int]) -> ndarray:
@@ -98,8 +105,12 @@ class Rows:
         return labels if labels.max() < min(MOST_SENSORS, self.count / REPEATS) else None
 
     @property
+    def sensor_count(self) -> int:
+        return self.columns * (1 if self.sensors is None else int(self.sensors.max()) + 1)
+
+    @property
     def is_lone(self) -> bool:
-        return self.sensors is None or not self.sensors.any()
+        return self.sensors is None or self.sensor_count == 1
 
     @cached_property
     def metrics(self) -> list[tuple[float, ...]]:

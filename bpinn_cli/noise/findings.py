@@ -40,11 +40,9 @@ class Findings:
     @property
     def is_smooth(self) -> bool:
         """Whether the errors are mostly a few independent ones, as a wrong equation's would be."""
-        sensors = 1 if self.rows.sensors is None else int(self.rows.sensors.max()) + 1
-        sensors *= sum(other.of == self.observation.of for other in self.problem.observations)
         # One sensor's offset is one error. It is harmless only if no parameter feels it.
         is_felt = (self.selection.widening > NOTABLE).any() or (self.selection.moves > 0.5).any()
-        is_lone = sensors < SEVERAL_SENSORS and is_felt
+        is_lone = self.rows.sensor_count < SEVERAL_SENSORS and is_felt
         return (
             self.chance(lambda f: f.pieces or f.length > LONGEST * 1.5 or (f.size and is_lone))
             > FOUND

@@ -46,7 +46,7 @@ class InferredColumn:
 
     @cached_property
     def rows(self) -> Rows:
-        return Rows.of(self.observation, self.problem.domain.coordinates)
+        return Rows.of(self.observation, self.problem)
 
     @property
     def is_additive(self) -> bool:

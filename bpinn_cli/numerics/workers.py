@@ -16,7 +16,9 @@ from pathlib import Path
 from threading import get_native_id
 
 import joblib
+import scipy.linalg  # noqa: F401  # So that its own BLAS is there to be limited.
 import torch
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from bpinn_cli.numerics.forks import shared_out
 
@@ -80,7 +82,7 @@ def load_linear_algebra(device: str) -> None:
 
 @contextmanager
 def cores() -> Iterator[None]:
-    """Let the two maps below use the available cores."""
+    """Let the two maps below use the available cores, and hold each library to one thread."""
     if _pool.get():
         yield
         return
@@ -90,7 +92,8 @@ def cores() -> Iterator[None]:
     torch.set_num_threads(1)
     token = _pool.set(pool)
     try:
-        yield
+        with threadpool_limits(1, "blas"):
+            yield
     finally:
         _pool.reset(token)
         pool.end_threads()

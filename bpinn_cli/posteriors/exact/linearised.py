@@ -21,7 +21,7 @@ from torch import Tensor
 from bpinn_cli.noise.likelihoods import LOG_ROOT_TWO_PI
 from bpinn_cli.numerics.gauss_newton import least_squares
 from bpinn_cli.numerics.memory import BUDGET, batches
-from bpinn_cli.numerics.qr import log_determinant
+from bpinn_cli.numerics.qr import cholesky_in_place, log_determinant
 from bpinn_cli.posteriors.exact.density import Density
 from bpinn_cli.samplers.modes import SETTLED
 
@@ -109,12 +109,12 @@ class Linearised:
             torch.from_numpy(part) for part in (change, scale[:, self.inner], pulls, summed)
         )
         precision.mul_(s[:, None]).mul_(s[..., None]).diagonal(dim1=1, dim2=2).add_(1)
-        lower, failures = torch.linalg.cholesky_ex(precision)
+        lower, failed = cholesky_in_place(precision.contiguous())
         half = torch.linalg.solve_triangular(
             lower, (s * pushed[:, self.among])[..., None], upper=False
         )
         energy = ((b * pushed).sum(1) - half.square().sum((1, 2))) / 2 + log_determinant(lower)
-        total -= energy.where(failures == 0, math.inf).numpy()
+        total -= energy.where(~failed, math.inf).numpy()
         mean = -torch.linalg.solve_triangular(lower.mT, half, upper=True)[..., 0]
         return Inner(np.where(np.isfinite(total), total, -np.inf), z, mean, lower, weights)
 
