@@ -10,8 +10,9 @@ import time
 import joblib
 import psutil
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from bpinn_cli.numerics.workers import available_cores
+from bpinn_cli.numerics.workers import available_cores, cores
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
