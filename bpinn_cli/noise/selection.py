@@ -46,6 +46,7 @@ SUSPECT = 2.5
 """Robust sds, from which on a row may be wild."""
 FEW_ROWS, SAMPLED_ROWS = 600, 1500
 """With more rows than the first, correlations are shortlisted on as many as the second."""
+SEARCHED_ROWS, SLABS = 100_000, 4
 NEGLIGIBLE = 1e-4
 HOPELESS = math.log(NEGLIGIBLE) - 3
 TRIMMED = 0.005
@@ -110,10 +111,14 @@ def _correlated(rows: Rows) -> tuple[Candidates, Candidates]:
 
 def _shortlist(rows: Rows, errors: ndarray, forms: Candidates) -> list[ErrorForm]:
     """The best few by the conditional likelihood of some rows, and a finer grid around the best."""
-    own = np.random.default_rng(0).permutation(rows.count)[:SAMPLED_ROWS]
+    # Of very many rows, a few slabs across the record keep each row's true neighbours.
+    along = rows.unit[:, rows.time if rows.time is not None else min(rows.axes, default=0)]
+    (kept,) = np.nonzero((SLABS * along) % 1 < SEARCHED_ROWS / rows.count)
+    kept = kept if SAMPLED_ROWS < len(kept) < 2 * SEARCHED_ROWS else np.arange(rows.count)
+    own, errors = np.random.default_rng(0).permutation(len(kept))[:SAMPLED_ROWS], errors[kept]
     neighbours = {}
     for metric in {form.metric for form in forms}:
-        places = rows.places(metric)
+        places = rows.places(metric)[kept]
         # Half of a row's neighbours, on one side, as in a series.
         near = KDTree(places, balanced_tree=False, compact_nodes=False).query(
             places[own], 2 * NEIGHBOURS + 1
