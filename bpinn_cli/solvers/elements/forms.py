@@ -8,7 +8,6 @@ import numpy as np
 import shapely
 import sympy
 from numpy import ndarray
-from scipy import sparse
 from sympy import Expr, Symbol
 
 from bpinn_cli.problem.geometry.shapes import Indicator
@@ -95,7 +94,9 @@ class Placed:
 
     def __init__(self, layout: PlaneLayout, form: Form, sites: Sites) -> None:
         self.layout, self.form, self.sites = layout, form, sites
-        self._readings = {jet: sites.matrix(layout.axes(jet)) for jet in form.jets}
+        used = {*map(layout.axes, form.jets), *(axes for _, axes in form.tests)}
+        self._readings = {axes: sites.matrix(axes) for axes in used}
+        self._tests = {axes: matrix.T for axes, matrix in self._readings.items()}
         self.coordinates = coordinates_at(layout, sites)
         values = dict(self.coordinates)
         if sites.sides is not None:
@@ -134,25 +135,19 @@ class Placed:
 
     def read(self, levels: Sequence[ndarray], given: Values) -> Values:
         values = dict(given)
-        for jet, matrix in self._readings.items():
+        for jet in self.form.jets:
             level = levels[self.layout.level(jet)][self.layout.own(jet.field)]
-            found = matrix @ level.reshape(len(level), -1)
+            found = self._readings[self.layout.axes(jet)] @ level.reshape(len(level), -1)
             values[jet.symbol.name] = found.reshape(-1, *level.shape[1:])
         return values
 
     def value(self, values: Values) -> list[ndarray | float]:
         return self.form.value(values)
 
-    @cached_property
-    def _tests(self) -> dict[tuple[int, ...], sparse.csr_array]:
-        weights = self.sites.weights.reshape(-1, 1)
-        return {axes: (self.sites.matrix(axes) * weights).T.tocsr() for _, axes in self.form.tests}
-
     def add_integrals(self, values: Values, total: ndarray) -> None:
         """To the rows of `total`, which is (n, S, C, G)."""
         for (field, axes), value in zip(self.form.tests, self.value(values), strict=True):
-            value = np.array(value, ndmin=4, copy=None)
-            value = np.broadcast_to(value, (len(self.sites), *value.shape[1:]))
+            value = self.sites.weights.reshape(-1, 1, 1, 1) * value
             found = self._tests[axes] @ value.reshape(len(value), -1)
             total[self.layout.own(field)] += found.reshape(-1, *value.shape[1:])
 

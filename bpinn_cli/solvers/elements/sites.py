@@ -206,7 +206,5 @@ class Sites:
         """From a field's coefficients to its derivative at the points."""
         table = self.table(axes)
         columns = np.broadcast_to(self.space.dofs[self.cells, None], table.shape)
-        return sparse.csr_array(
-            (table.ravel(), columns.ravel(), np.arange(len(self) + 1) * table.shape[2]),
-            (len(self), self.space.size),
-        )
+        starts = np.arange(len(self) + 1, dtype=columns.dtype) * table.shape[2]
+        return sparse.csr_array((table.ravel(), columns.ravel(), starts), (len(self), self.space.size))
