@@ -46,6 +46,14 @@ STEADY = {
         "u",
         lambda t, x, y, k: -0.3 * k * log(hypot(x, y)),
     ),
+    "a narrow well, in a map's coordinates": (
+        "domain: {ball: {coordinates: [x, y], radius: 1000, centre: [512000, 5403000]}}\n"
+        + "fields: {u: [x, y]}\nshapes: {well: 'disc([512000, 5403000], 0.1)'}\nholes: [well]\n"
+        + LAPLACE
+        + given(("well", "normal_diff(u) = 10*k"), ("elsewhere", "u = 0")),
+        "u",
+        lambda t, x, y, k: -k * log(hypot(x - 512000, y - 5403000) / 1000),
+    ),
     "two layers, and a film on the outer one": (
         RING
         + "definitions: {c: 2*inside(all) + (5*k - 2)*inside(core)}\n"
@@ -192,7 +200,8 @@ EVOLVING = {
 def problem_of(folder, text, of="u"):
     text += "parameters: {k: 'normal(1, 0.1)'}\n"
     text += f"observations: [{{file: data.csv, column: z, of: '{of}', sigma: 0.01}}]\n"
-    return with_data(folder, text, t=[0.1, 0.4], x=[0.9, 0.1], y=[0.1, 0.9], z=[0.0, 1.0]).problem
+    x, y = np.add([[0.9, 0.1], [0.1, 0.9]], np.multiply([[512000], [5403000]], "512000" in text))
+    return with_data(folder, text, t=[0.1, 0.4], x=x, y=y, z=[0.0, 1.0]).problem
 
 
 @pytest.mark.parametrize(

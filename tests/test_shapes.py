@@ -10,10 +10,13 @@ import pandas as pd
 import pytest
 from cli_support import DECAY, bpinn
 from scipy import special
-from support import assert_moments, summary, with_data
+from support import assert_moments, inference, summary, with_data
 
 from benchmarks import maps
 from bpinn_cli import api
+from bpinn_cli.problem.reader import read_problem
+from bpinn_cli.results.checkpoint import load_checkpoint, save_checkpoint
+from bpinn_cli.results.folder import RunFolder
 from bpinn_cli.solvers.exact.model import Equations
 from trials.runner import Trial, run_trial
 
@@ -191,6 +194,17 @@ def test_a_problem_without_shapes_loads_none_of_their_libraries():
 @pytest.mark.parametrize("family", ["annulus", "two_materials", "inclusion", "l_shape"])
 def test_a_trial_is_ok_and_right(tmp_path, family):
     assert run_trial(Trial(family, seed=1), tmp_path).is_ok_and_right
+
+
+@pytest.mark.slow
+def test_a_run_goes_on_from_a_checkpoint_to_the_same_draws(tmp_path):
+    write_pipe((MESHES / "pipe_4.1.msh").read_bytes())
+    folder, states = RunFolder(tmp_path), []
+    source = read_problem(Path("problem.yaml"))
+    whole = inference(source).run(on_step=states.append)[1].summary
+    save_checkpoint(folder, states[-3])
+    resumed = inference(source).run(load_checkpoint(folder, "cpu"))[1].summary
+    assert resumed["parameters"] == whole["parameters"]
 
 
 @pytest.mark.slow

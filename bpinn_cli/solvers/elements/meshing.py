@@ -19,7 +19,8 @@ ACROSS = 5
 """The triangles along the side of a square with the domain's area."""
 LONGEST_ARC = math.pi / 6
 """In radians. A parabola is then within 1.5e-4 of the radius from the circle."""
-GRADING = 0.6
+GRADING = 0.45
+"""From 0.5 on, Netgen no longer spreads small sizes, and rings a small hole with slivers."""
 SLENDEREST = 4.0
 """A longer domain with straight sides is meshed as if it were this many times as long as wide."""
 BENT = 0.3
