@@ -14,7 +14,7 @@ from bpinn_cli.solvers.exact.solution import Solution
 
 SMOOTH, SINGULAR = 4.0, 0.8
 """The power of a triangle's size that its error is taken to fall with, and the same at a corner."""
-LEAST_GROWTH, GROWTH = 1.2, 3.0
+LEAST_GROWTH, GROWTH = 1.3, 4.0
 """What one refinement multiplies the triangles by. There is a limit, since wiggles spread far."""
 MOST_TRIANGLES, SEARCHED = 10_000, 1_000
 """The most that refining makes, and the most unless the answer is known to need more."""
@@ -112,20 +112,23 @@ def adapted(
     mesh = first = space.mesh
     smallest = SMALLEST * np.ptp(mesh.points, axis=0).max()
     error = np.where(mesh.sizes > 2 * smallest, error, 0.0)
-    room = min(GROWTH * len(mesh), MOST_TRIANGLES if share < 1 else SEARCHED / stages)
-    if room < LEAST_GROWTH * len(mesh):
+    # An error that is spread evenly needs this many more triangles.
+    growth = min(max(share ** (-2 / SMOOTH), LEAST_GROWTH), GROWTH) if share < 1 else GROWTH
+    room = min(growth * len(mesh), MOST_TRIANGLES if share < 1 else SEARCHED / stages)
+    if room < (least := LEAST_GROWTH * len(mesh)) or not error.any():
         return mesh
 
     def expected(tolerance: float) -> float:
-        return float(np.maximum((error / tolerance) ** (2 / SMOOTH), 1).sum())
+        halvings = np.ceil(np.log2(np.maximum(error / tolerance, 1)) / SMOOTH)
+        return float((4**halvings).sum())
 
-    if share < 1 and error.any():
+    if share < 1:
         tolerance = share * error.max()
         # The largest error may be one that matters little, as in a corner.
-        while expected(tolerance) < LEAST_GROWTH * len(mesh):
-            tolerance /= 1.5
-    while expected(tolerance) > room + 0.5:
-        tolerance *= 1.5
+        while expected(tolerance) < least:
+            tolerance /= 1.1
+    while expected(tolerance) > room and expected(1.1 * tolerance) >= least:
+        tolerance *= 1.1
     excess = np.maximum(error / tolerance, 1e-9)
     wanted = mesh.sizes * excess ** (-1 / SMOOTH)
     at_points = np.full(len(mesh.points), np.inf)
@@ -138,7 +141,7 @@ def adapted(
         limits = np.minimum(wanted[parents], limits[mesh.triangles].min(1))
         # A triangle that was just split is let off, if it is nearly small enough.
         is_marked = mesh.sizes > np.maximum(limits, smallest) * (1 if mesh is first else 1.3)
-        if not is_marked.any() or len(mesh) >= 1.2 * room:
+        if not is_marked.any() or len(mesh) >= min(2 * room, 1.2 * MOST_TRIANGLES):
             return mesh
         mesh = mesh.refined(is_marked)
 

@@ -207,4 +207,6 @@ class Sites:
         table = self.table(axes)
         columns = np.broadcast_to(self.space.dofs[self.cells, None], table.shape)
         starts = np.arange(len(self) + 1, dtype=columns.dtype) * table.shape[2]
-        return sparse.csr_array((table.ravel(), columns.ravel(), starts), (len(self), self.space.size))
+        return sparse.csr_array(
+            (table.ravel(), columns.ravel(), starts), (len(self), self.space.size)
+        )
