@@ -20,6 +20,7 @@ equations: [u_t = -k*u]
 conditions: [{at: t = 0, holds: u = a}]
 observations: [{file: data.csv, column: u}]
 """
+SOLVERS = ["exact", pytest.param("network", marks=pytest.mark.slow)]
 TIMES = np.linspace(0, 3, 200)
 TRUE = 20 * np.exp(-TIMES)
 NOISE = np.random.default_rng(3).standard_normal(200)
@@ -80,7 +81,7 @@ def exact_sd(covariance):
         (np.diag(0.05 * TRUE) ** 2, "grow with the signal"),
     ],
 )
-@pytest.mark.parametrize("solver", ["exact", "network"])
+@pytest.mark.parametrize("solver", SOLVERS)
 def test_intervals_are_those_of_the_true_covariance(tmp_path, covariance, words, solver):
     y = TRUE + np.linalg.cholesky(covariance) @ NOISE
     result = summary(with_data(tmp_path, DECAY, t=TIMES, u=y), solver=solver)
@@ -92,7 +93,7 @@ def test_intervals_are_those_of_the_true_covariance(tmp_path, covariance, words,
     assert 0.8 < (k["q975"] - k["q025"]) / 3.92 / exact_sd(covariance) < widest
 
 
-@pytest.mark.parametrize("solver", ["exact", "network"])
+@pytest.mark.parametrize("solver", SOLVERS)
 def test_wild_rows_are_listed_by_line_and_do_not_widen_the_interval(tmp_path, solver):
     y = TRUE + 0.2 * NOISE
     y[[3, 50, 120]] += [8, -5, 300]
@@ -130,10 +131,11 @@ def test_a_row_is_scored_given_the_others(three_sensors):
     )
 
 
-def test_a_stored_run_predicts_errors_that_grow_with_the_signal(tmp_path):
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_stored_run_predicts_errors_that_grow_with_the_signal(tmp_path, solver):
     pd.DataFrame({"t": TIMES, "u": TRUE * (1 + 0.05 * NOISE)}).to_csv(tmp_path / "data.csv")
     (tmp_path / "problem.yaml").write_text(DECAY)
-    fit(tmp_path / "problem.yaml", tmp_path / "run")
+    fit(tmp_path / "problem.yaml", tmp_path / "run", solver=solver)
     table = Result.load(tmp_path / "run").predict(pd.DataFrame({"t": [0.0, 2.0]}), observed=True)
     widths = table["u_observed_q975"] - table["u_observed_q025"]
     ratios = widths / (2 * 1.96 * 0.05 * 20 * np.exp([0, -2]))

@@ -213,3 +213,8 @@ def test_an_sd_that_rare_draws_decide_is_right(tmp_path, seed):
     log_weights = stats.norm(fitted, 3).logpdf([8, 3, 2]).sum(1) + stats.norm.logpdf(np.log(K))
     k = summary(source, seed=seed)["parameters"]["k"]
     assert k["sd"] == pytest.approx(moments(K, log_weights)[1], rel=0.1)
+
+
+def test_a_subjects_forecast_is_not_taken_from_the_linear_model(tmp_path):
+    """This one's linear band for a concentration reaches below zero."""
+    assert run_trial(Trial("population", seed=7331), tmp_path).is_ok_and_right

@@ -107,9 +107,9 @@ def doses(draft: Draft) -> Problem:
         given = times[:, None, None] + (p["lag"] if has_lag else 0)
         return oral_doses(p["ka"], p["ke"], given, p["F"] * amounts[:, None, None], t)
 
-    draft.unknown("ke", draft.between(0.5, 2) / gap)
-    draft.unknown("ka", draft.between(5, 15) / gap)
-    draft.unknown("F", draft.between(0.3, 0.9), width=0.5)
+    slow = draft.unknown("ke", draft.between(0.5, 2) / gap)
+    fast = draft.unknown("ka", draft.between(5, 15) / gap)
+    share = draft.unknown("F", draft.between(0.3, 0.9), width=0.5)
     if has_lag:
         draft.unknown("lag", gap * draft.between(0.05, 0.15), width=0.4)
         listed = [f"{time!r} + lag" for time in times.tolist()]
@@ -128,6 +128,7 @@ def doses(draft: Draft) -> Problem:
         solve=solve,
         points={"t": draft.spread(0, gap * (count - 1) + gap / 2, draft.rows(15, 300))},
         measured=[Gaussian("c")],
+        twins=[{"ka": slow, "ke": fast, "F": share * fast / slow}],
     )
 
 

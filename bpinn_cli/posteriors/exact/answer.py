@@ -31,6 +31,9 @@ GLANCE, UNNOTICEABLE = 6, 1e-3
 """So few solves show a linear model to be far off, or to have less than this variance."""
 NOTICEABLE = 0.02
 """Above this variance an emulator, where there can be one, takes fewer solves."""
+WEIGHABLE = 3e-3
+"""Estimated seconds a solve, below which each draw is then solved: the regression cannot correct
+an inner unknown, such as one subject's rate."""
 FAR_OUT = 3.0
 CLOSE = 0.1
 """The sd of an emulator's errors in log density, which bounds the shift of any mean in sds."""
@@ -120,7 +123,7 @@ def from_linear_model(
             or (beyond[is_relevant] > changes.mean() + HIDDEN).any()
         ):
             return None, max(variance, NEARLY_LINEAR)
-        if variance > NOTICEABLE and can_emulate(density):
+        if variance > NOTICEABLE and (can_emulate(density) or targets.seconds("exact") < WEIGHABLE):
             return None, variance
         # A glance is enough where the model is linear far beyond what could matter.
         if variance > UNNOTICEABLE or len(unknowns.inner):

@@ -109,7 +109,9 @@ def _fields(targets: Targets, answer: Answer, emulator: Emulator | None) -> tupl
     density, mode = targets.density, targets.peaks.points[:1]
     model, resolution, active = density.model, density.resolution, density.active
     w = density.unknowns.centred(answer.z[:MOST_FIELDS])
-    if answer.is_linear and len(density.unknowns.inner):
+    # A forecast can be far from linear where the data and the checked points are not.
+    is_affordable = answer.ess and FEWEST_FIELDS * model.seconds()[0] < 3 * FIELD_SECONDS
+    if answer.is_linear and len(density.unknowns.inner) and not is_affordable:
         weights = np.vstack([np.ones(len(w)), (w - mode)[:, active].T])
         return SolvedDraws.mixed(model, mode, active, weights[:, None]), len(w)
     if (
