@@ -90,7 +90,7 @@ class Drawer:
             seconds=0.0,
         )
 
-    def _goal(self, state: Progress) -> float:
+    def _goal(self, state: Progress, estimate: Estimate) -> float:
         """Resampling repeats some draws, so the weights need more than the least ESS."""
         settings = self.settings
         least = settings.chains * settings.draws if settings.draws else 1.8 * settings.sampler.ess
@@ -100,8 +100,7 @@ class Drawer:
             and self.targets.seconds(state.method, state.copies) < CHEAP
         )
         ample = float(AMPLE_ESS)
-        has_points = is_ample and state.rounds and state.method != "linear"
-        if has_points and (estimate := Estimate.of(state.rounds)).ess > AMPLE_ESS / 4:
+        if is_ample and state.method != "linear" and estimate.ess > AMPLE_ESS / 4:
             ample = max(ample, ess_for_sds(estimate, self.targets.unknowns))
         return max(least, ample * is_ample, 1.5 * least * (state.method == "linear"))
 
@@ -113,7 +112,7 @@ class Drawer:
             efficiency = state.rounds[-1].efficiency
             needed = (
                 1.1
-                * (self._goal(state) - before.ess * (efficiency > 0.2))
+                * (self._goal(state, before) - before.ess * (efficiency > 0.2))
                 / min(0.9, 1.2 * efficiency + 1e-3)
             )
             needed = max(needed, len(before.log_weights) / 3 * (before.heaviest >= HEAVIEST))
@@ -142,12 +141,11 @@ class Drawer:
             seconds=state.seconds + seconds,
         )
 
-        is_enough = estimate.ess >= 0.9 * self._goal(state) and (
-            bool(settings.draws) or _is_sound(estimate)
-        )
+        goal = self._goal(state, estimate)
+        is_enough = estimate.ess >= 0.9 * goal and (bool(settings.draws) or _is_sound(estimate))
         is_hopeless = (
             len(rounds) > 1.5 * REMEMBERED
-            and estimate.ess * MOST_SECONDS < 2 * self._goal(state) * state.seconds
+            and estimate.ess * MOST_SECONDS < 2 * goal * state.seconds
         )
         is_late = state.seconds > MOST_SECONDS and not (settings.sampler.max_draws and is_solved)
         if not (is_enough or is_hopeless or is_late or state.drawn >= limit):

@@ -18,6 +18,7 @@ from numpy import ndarray
 from scipy import sparse
 from torch import Tensor
 
+from bpinn_cli.noise.families import normal_log_density
 from bpinn_cli.noise.likelihoods import LOG_ROOT_TWO_PI
 from bpinn_cli.numerics.gauss_newton import least_squares
 from bpinn_cli.numerics.memory import BUDGET, batches
@@ -186,7 +187,7 @@ class Linearised:
         )
         z = inner.z.copy()
         z[:, self.inner] = (inner.mean + steps[..., 0]).numpy()
-        return z, _log_normal(noise) + log_determinant(inner.lower).numpy()
+        return z, normal_log_density(noise).sum(1) + log_determinant(inner.lower).numpy()
 
     def draw_implicitly(self, inner: Inner, noise: ndarray) -> tuple[ndarray, ndarray]:
         """The same for the true predictions, by randomise-then-optimise (Bardsley and others,
@@ -233,12 +234,8 @@ class Linearised:
             equations, torch.from_numpy(z[:, self.inner]), RTO_STEPS, RTO_TOLERANCE, damping=0.0
         )
         z[:, self.inner] = root.x.numpy()
-        log_density = _log_normal(noise) + log_determinant(root.upper).numpy()
+        log_density = normal_log_density(noise).sum(1) + log_determinant(root.upper).numpy()
         return z, np.where(root.energy.numpy() < 25 * RTO_TOLERANCE, log_density, np.nan)
 
     def predict(self, w: ndarray, rows: ndarray) -> ndarray:
         return self.predicted[rows] + self.slopes[rows, :, 0] @ (w - self.mode)[:, self.active].T
-
-
-def _log_normal(noise: ndarray) -> ndarray:
-    return -np.square(noise).sum(1) / 2 - noise.shape[1] * LOG_ROOT_TWO_PI
