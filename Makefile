@@ -17,6 +17,7 @@ $(UV):
 .venv/installed-$(VERSION): pyproject.toml constraints.txt | $(UV)
 	test -x $(BIN)/python$(VERSION) || $(UV) venv --quiet --clear .venv
 	$(INSTALL) --python .venv --editable '.[dev]'
+	$(BIN)/python -m compileall -q bpinn_cli
 	touch $@
 
 demo: install

@@ -1,38 +1,21 @@
-"""Which posterior and sampler a run's settings mean."""
+"""Which posterior and sampler a run's settings mean. Each is imported only when it is chosen."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bpinn_cli.analysis.agreement import Agreement
 from bpinn_cli.analysis.assessment import Yardsticks
 from bpinn_cli.analysis.distances import Law
 from bpinn_cli.analysis.prediction import Predictor
-from bpinn_cli.analysis.references import exact_posterior
 from bpinn_cli.errors import InputError
-from bpinn_cli.numerics.network import Network
 from bpinn_cli.numerics.workers import load_linear_algebra
-from bpinn_cli.papers.common.scope import check_paper_problem
-from bpinn_cli.papers.common.spike_slab import SpikeSlab
-from bpinn_cli.papers.paper1.gaussian_weights import refine_published
-from bpinn_cli.papers.paper1.losses import limit_law
-from bpinn_cli.papers.paper1.posterior import PaperPosterior
-from bpinn_cli.papers.paper1.sa_sgld import SgldSampler
-from bpinn_cli.papers.paper1.sampler import SparseSampler
-from bpinn_cli.papers.paper2.losses import pinn_metrics
-from bpinn_cli.papers.paper2.sampler import AdaptiveSampler
 from bpinn_cli.posteriors.exact.sampler import ExactSampler
-from bpinn_cli.posteriors.network.sampler import GaussianSampler
-from bpinn_cli.posteriors.verified import Verified
 from bpinn_cli.problem.schema import Problem, Truth
 from bpinn_cli.samplers.base import Budget, Sampler
 from bpinn_cli.settings import Settings
 from bpinn_cli.solvers.exact.model import Equations
 from bpinn_cli.solvers.exact.structure import Unsuitable
-from bpinn_cli.solvers.network.calibration import Calibration
-from bpinn_cli.solvers.network.model import GaussianPosterior
-from bpinn_cli.solvers.network.refinement import refine
 
 
 def build_sampler(problem: Problem, settings: Settings) -> Sampler[Any]:
@@ -58,6 +41,8 @@ def build_sampler(problem: Problem, settings: Settings) -> Sampler[Any]:
         method = "the network solver" if settings.model == "calibrated" else "model=paper"
         raise InputError(f"{method} cannot take {', '.join(features)}.")
     if settings.prior.name == "adaptive_sparse":
+        from bpinn_cli.papers.paper2.sampler import AdaptiveSampler
+
         return AdaptiveSampler(problem, settings)
     if settings.model == "calibrated":
         return _network(problem, settings)
@@ -67,21 +52,35 @@ def build_sampler(problem: Problem, settings: Settings) -> Sampler[Any]:
 def yardsticks(problem: Problem, truth: Truth, settings: Settings) -> Yardsticks:
     def reference(near: Tensor) -> Law | None:
         if settings.model == "paper":
+            from bpinn_cli.papers.paper1.losses import limit_law
+
             weights = [
                 settings.physics.strength(problem.size, r.is_condition) for r in problem.relations
             ]
             return limit_law(problem, truth, weights)
+        from bpinn_cli.analysis.references import exact_posterior
+
         return exact_posterior(problem, truth, near)
 
     def losses(predictor: Predictor) -> dict[str, float]:
-        is_regression = not (problem.parameters or problem.relations)
-        return pinn_metrics(problem, truth, settings, predictor) if is_regression else {}
+        if problem.parameters or problem.relations:
+            return {}
+        from bpinn_cli.papers.paper2.losses import pinn_metrics
+
+        return pinn_metrics(problem, truth, settings, predictor)
 
     return Yardsticks(reference, losses)
 
 
 def _network(problem: Problem, settings: Settings) -> Sampler[Any]:
     """The calibrated network, verified by the exact solver wherever that is the default."""
+    from bpinn_cli.analysis.agreement import Agreement
+    from bpinn_cli.posteriors.network.sampler import GaussianSampler
+    from bpinn_cli.posteriors.verified import Verified
+    from bpinn_cli.solvers.network.calibration import Calibration
+    from bpinn_cli.solvers.network.model import GaussianPosterior
+    from bpinn_cli.solvers.network.refinement import refine
+
     calibration = Calibration(GaussianPosterior(problem, settings.device), settings)
     network = GaussianSampler(calibration, refine)
     try:
@@ -100,6 +99,17 @@ def _network(problem: Problem, settings: Settings) -> Sampler[Any]:
 
 
 def _paper_1(problem: Problem, settings: Settings) -> Sampler[Any]:
+    from bpinn_cli.numerics.network import Network
+    from bpinn_cli.papers.common.scope import check_paper_problem
+    from bpinn_cli.papers.common.spike_slab import SpikeSlab
+    from bpinn_cli.papers.paper1.gaussian_weights import refine_published
+    from bpinn_cli.papers.paper1.posterior import PaperPosterior
+    from bpinn_cli.papers.paper1.sa_sgld import SgldSampler
+    from bpinn_cli.papers.paper1.sampler import SparseSampler
+    from bpinn_cli.posteriors.network.sampler import GaussianSampler
+    from bpinn_cli.solvers.network.calibration import Calibration
+    from bpinn_cli.solvers.network.model import GaussianPosterior
+
     check_paper_problem(problem)
     shape = settings.network
     hidden = (shape.width or 64,) * (shape.depth or 4)

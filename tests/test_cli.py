@@ -214,12 +214,29 @@ def test_init_writes_a_problem_that_checks_and_never_overwrites():
     assert snapshot(Path("my rod")) == before
 
 
-def test_an_exact_run_leaves_the_slow_libraries_of_other_paths_unloaded(tmp_path):
+def test_an_exact_run_answers_before_the_writers_load_and_never_loads_other_paths(tmp_path):
     script = """
 import sys
+from bpinn_cli.cli import terminal
 from bpinn_cli.cli.main import command
+
+def loaded(*names):
+    return sorted(sys.modules.keys() & names)
+
+terminal.show = lambda summary: print(summary["status"], loaded("pandas", "xarray", "matplotlib"))
 assert command(["init", "bar"]) == command(["run", "problem=bar/problem.yaml", "out=run"]) == 0
-assert not (loaded := {"scipy.stats", "arviz_stats", "ot"} & sys.modules.keys()), loaded
+others = ("bpinn_cli.papers", "bpinn_cli.posteriors.network")
+print(loaded("scipy.stats", "arviz_stats", "ot", *others))
 """
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
-    assert done.returncode == 0, done.stderr
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        env=os.environ | {"OMP_NUM_THREADS": "2"},
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.splitlines()[-3:] == ["ok []", "results: run", "[]"]
+    assert {"posterior.nc", "networks.npz", "report.html"} <= {
+        path.name for path in (tmp_path / "run").iterdir()
+    }

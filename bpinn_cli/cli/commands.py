@@ -6,6 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bpinn_cli.cli.loading import loading
 from bpinn_cli.cli.messages import warn
 from bpinn_cli.errors import InputError
 from bpinn_cli.results.folder import REPORT, RunFolder, write_bytes, write_text
@@ -23,8 +24,9 @@ def report(folder: Path) -> None:
         write_sweep_report(sweep)
     else:
         summary = RunFolder(folder).summary()
-        from bpinn_cli.results.report import write_report
-        from bpinn_cli.results.result import Result
+        with loading():
+            from bpinn_cli.results.report import write_report
+            from bpinn_cli.results.result import Result
 
         write_report(Result(folder, summary))
     print(printable(str(folder / REPORT)))
@@ -34,7 +36,8 @@ def _open(folder: Path) -> Result:
     if SweepFolder(folder).exists:
         raise InputError(f"{folder} holds a sweep. Name the folder of one of its jobs.")
     summary = RunFolder(folder).summary()
-    from bpinn_cli.results.result import Result
+    with loading():
+        from bpinn_cli.results.result import Result
 
     return Result(folder, summary)
 
@@ -68,11 +71,12 @@ def compare(folders: list[Path]) -> None:
 
 
 def check(file: Path, figure: Path) -> None:
-    from bpinn_cli.problem.description import describe
-    from bpinn_cli.problem.reader import read_problem
-    from bpinn_cli.problem.schema import Design
-    from bpinn_cli.problem.simulate import Experiment, simulate
-    from bpinn_cli.solvers.exact.description import describe_solver
+    with loading():
+        from bpinn_cli.problem.description import describe
+        from bpinn_cli.problem.reader import read_problem
+        from bpinn_cli.problem.schema import Design
+        from bpinn_cli.problem.simulate import Experiment, simulate
+        from bpinn_cli.solvers.exact.description import describe_solver
 
     source = read_problem(file)
     print(printable_lines(describe(source.problem)))

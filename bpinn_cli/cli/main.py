@@ -1,12 +1,16 @@
 """The `bpinn` command and its exit statuses."""
 
 import argparse
+import atexit
 import errno
 import gc
+import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+from bpinn_cli.cli.loading import RARE_COLLECTION
 from bpinn_cli.cli.messages import warn
 from bpinn_cli.errors import InputError
 
@@ -92,11 +96,18 @@ def command(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    # The libraries make a million lasting objects, and by default Python searches them for
-    # garbage many times while they load and again at exit.
-    gc.set_threshold(200_000)
+    gc.set_threshold(RARE_COLLECTION)
+    status: int | None = None
+
+    @atexit.register
+    def leave() -> None:
+        """Last of the exit handlers. Taking the libraries apart afterwards would cost 0.3 s."""
+        if status is not None:
+            # A stream that cannot be flushed is left for Python to report.
+            with suppress(OSError, ValueError):
+                for stream in filter(None, (sys.stdout, sys.stderr)):
+                    stream.flush()
+                os._exit(status)
+
     status = command(sys.argv[1:])
-    # torch's optimisers load triton, which prints a long list of leaks unless it is collected.
-    if "triton" not in sys.modules:
-        gc.freeze()
     sys.exit(status)

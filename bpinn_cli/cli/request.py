@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import yaml
 
+from bpinn_cli.cli.loading import loading
 from bpinn_cli.cli.overrides import unescaped
 from bpinn_cli.errors import InputError
 from bpinn_cli.problem.changes import changed
@@ -51,9 +52,10 @@ class Request:
         return cls(str(path), file, settings, entries if pde else "")
 
     def job(self, out: Path, started: float) -> Job:
-        from bpinn_cli.numerics.workers import cores
-        from bpinn_cli.problem.reader import parse_problem, read_problem
-        from bpinn_cli.run import Job
+        with loading():
+            from bpinn_cli.numerics.workers import cores
+            from bpinn_cli.problem.reader import parse_problem, read_problem
+            from bpinn_cli.run import Job
 
         with cores():
             if isinstance(self.problem, Path):

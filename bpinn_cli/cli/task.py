@@ -9,6 +9,7 @@ from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from bpinn_cli.cli.loading import RARE_COLLECTION
 from bpinn_cli.cli.messages import warn
 from bpinn_cli.cli.request import Request
 from bpinn_cli.errors import InputError
@@ -30,7 +31,7 @@ class Task:
     def __call__(self) -> None:
         started = time.time()
         # As in `main`, which a worker process does not pass through.
-        gc.set_threshold(200_000)
+        gc.set_threshold(RARE_COLLECTION)
         with chdir(self.directory), environment(self.variables):
             try:
                 self.folder.path.mkdir(exist_ok=True)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import table as rich_table
 from rich.console import Console
@@ -33,12 +33,24 @@ def run_with_progress(job: Job) -> Result:
         disable=not console.is_terminal,
     ) as bar:
         task = bar.add_task("preparing")
+        is_shown = False
+
+        def on_answer(summary: dict[str, Any]) -> None:
+            nonlocal is_shown
+            bar.stop()
+            show(summary)
+            is_shown = True
+
         try:
-            result = run(job, lambda stage: bar.update(task, description=stage, refresh=True))
+            result = run(
+                job, lambda stage: bar.update(task, description=stage, refresh=True), on_answer
+            )
         except KeyboardInterrupt:
             say_how_to_resume(job.out)
             raise
-    show(result)
+    if not is_shown:
+        show(result.summary)
+    _say(f"results: {result.folder}")
     return result
 
 
@@ -60,8 +72,7 @@ def _show_table(table: Table) -> None:
         _console().print(grid)
 
 
-def show(result: Result) -> None:
-    summary = result.summary
+def show(summary: dict[str, Any]) -> None:
     _say(f"{summary['problem']}: {MODELS[summary['model']]}", "bold")
     _show_table(answer := answer_table(summary))
     if answer.note:
@@ -73,11 +84,10 @@ def show(result: Result) -> None:
             _say(f"{name}: {data['rows']} measurements, and {data['missing']} empty cells")
     for sentence in findings(summary):
         _say(sentence)
-    style = "bold green" if result.status == "ok" else "bold red"
-    _say(f"status: {result.status} ({summary['sampler']}, {summary['seconds']:.1f} s)", style)
+    style = "bold green" if summary["status"] == "ok" else "bold red"
+    _say(f"status: {summary['status']} ({summary['sampler']}, {summary['seconds']:.1f} s)", style)
     for reason in summary["reasons"]:
         _say(f"  {reason}")
-    _say(f"results: {result.folder}")
 
 
 def show_sweep(jobs: Table, folder: Path) -> None:

@@ -4,15 +4,13 @@ import json
 import math
 import platform
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 import torch
 import yaml
-from xarray import DataTree
 
-from bpinn_cli.analysis.assessment import Assessment
+from bpinn_cli.analysis.prediction import Predictor
 from bpinn_cli.problem.data.files import STORED
 from bpinn_cli.problem.data.points import EXPERIMENT
 from bpinn_cli.problem.reader import ProblemFile
@@ -30,11 +28,12 @@ from bpinn_cli.results.folder import (
     write_text,
 )
 from bpinn_cli.results.identity import flat_settings
-from bpinn_cli.results.inference_data import inference_data
 from bpinn_cli.results.networks import save_networks
 from bpinn_cli.results.tables import as_csv, estimates, frame_as_csv
-from bpinn_cli.samplers.base import Draws
 from bpinn_cli.settings import Settings
+
+if TYPE_CHECKING:
+    from xarray import DataTree
 
 PACKAGES = (
     "bpinn",
@@ -59,6 +58,8 @@ def write_inputs(
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
     write_text(folder / "versions.json", json.dumps(versions, indent=2))
     if simulated := [o for o in problem.observations if o.data.simulated]:
+        import pandas as pd
+
         blocks = []
         for index, observation in enumerate(simulated):
             values = np.full((len(observation.data.values), len(simulated)), np.nan)
@@ -73,14 +74,11 @@ def write_inputs(
             file.writelines(frame_as_csv(table))
 
 
-def write_draws(folder: RunFolder, assessment: Assessment, draws: Draws) -> DataTree:
-    """Returns what posterior.nc holds."""
-    tree = inference_data(assessment, draws)
+def write_draws(folder: RunFolder, tree: DataTree, predictor: Predictor) -> None:
     # Built in memory, because HDF5 does not survive a full disk cleanly.
     write_bytes(folder / "posterior.nc", tree.to_netcdf(engine="h5netcdf"))
     with atomic(folder / "networks.npz") as partial:
-        save_networks(partial, assessment.predictor)
-    return tree
+        save_networks(partial, predictor)
 
 
 def write_summary(folder: RunFolder, summary: dict[str, Any], settings: Settings) -> None:
