@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
+from benchmarks import pages
 from benchmarks.problems import built_in_sections
 from bpinn_cli.inference import Inference
 from bpinn_cli.problem.reader import ProblemFile, parse_problem
@@ -19,6 +21,7 @@ from bpinn_cli.settings import parse_settings
 
 OUT = Path("outputs/bench")
 PEERS = Path(os.environ.get("BPINN_PEERS", ".venv-peers")) / "bin" / "python"
+WRITES_MANUAL = "BPINN_BENCH_WRITES_MANUAL"
 type Row = dict[str, Any]
 
 
@@ -59,14 +62,16 @@ def peer(script: str, *arguments: str | Path) -> Row:
 
 
 def publish(name: str, rows: Iterable[Row]) -> pd.DataFrame:
-    """Print each row as it comes, and then write the table."""
-    table = []
+    """Print each row as it comes, then write the table: under `make bench`, in the manual too."""
+    started, table = time.perf_counter(), []
     for row in rows:
         table.append(row)
         cells = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in row.items())
         print(f"{name}: {'  '.join(cells)}", flush=True)
     frame = pd.DataFrame(table)
     frame.to_csv(OUT / f"{name}.csv", index=False)
+    if os.environ.get(WRITES_MANUAL):
+        pages.fill(name, table, time.perf_counter() - started)
     return frame
 
 

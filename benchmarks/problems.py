@@ -1,14 +1,11 @@
-"""Families of problems, as a user would write them, in any dimension or number of parameters."""
+"""Families of problems, as a user would write them, in any dimension."""
 
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import yaml
 
 from bpinn_cli.api import built_in
-from bpinn_cli.problem.reader import parse_problem
-from bpinn_cli.problem.simulate import Experiment, simulate
 
 type Sections = dict[str, Any]
 INSIDE = {"at": "interior", "layout": "random"}
@@ -49,26 +46,6 @@ def screened(dimensions: int) -> Sections:
     }
 
 
-def heated(parameters: int) -> Sections:
-    """A bar with an unknown diffusivity, and an unknown strength for each mode of its source."""
-    modes = range(1, parameters)
-    source = "".join(f" + a{j}*sin({j}*x)" for j in modes)
-    response = "".join(f" + a{j}*(1 - exp(-D*{j}^2*t))*sin({j}*x)/(D*{j}^2)" for j in modes)
-    return {
-        "domain": {"t": [0, 1], "x": [0, "pi"]},
-        "fields": {"u": ["t", "x"]},
-        "parameters": {"D": "normal(0.2, 0.2)"} | {f"a{j}": "normal(0, 2)" for j in modes},
-        "equations": [f"u_t = D*u_xx{source}"],
-        "conditions": [
-            {"at": "t = 0", "holds": "u = sin(2*x)"},
-            {"at": "boundary", "holds": "u = 0"},
-        ],
-        "observations": [{"column": "u", "sigma": 0.03, "simulate": INSIDE}],
-        "truth": {"D": 0.1, "u": f"exp(-4*D*t)*sin(2*x){response}"}
-        | {f"a{j}": (-1) ** j / j**0.5 for j in modes},
-    }
-
-
 def front() -> Sections:
     """Burgers' equation with a front a fiftieth of the domain wide, for learned features."""
     sections = built_in_sections("burgers")
@@ -80,15 +57,3 @@ def front() -> Sections:
 def saved(sections: Sections, path: Path) -> Path:
     path.write_text(yaml.safe_dump(sections, sort_keys=False), "utf-8")
     return path
-
-
-def measured(sections: Sections, count: int, path: Path) -> Path:
-    """The problem as a scientist would have it: a CSV file, an unknown noise level, no truth."""
-    source = parse_problem(yaml.safe_dump(sections, sort_keys=False), path.name, Path())
-    (observation,) = simulate(source.problem, source.truth, Experiment(count)).observations
-    table = pd.DataFrame(observation.data.points, columns=source.problem.domain.coordinates)
-    table[observation.column] = observation.data.values
-    table.to_csv(path.with_suffix(".csv"), index=False, float_format="%.7g")
-    own = {key: part for key, part in sections.items() if key != "truth"}
-    own["observations"] = [{"file": path.with_suffix(".csv").name, "column": observation.column}]
-    return saved(own, path)

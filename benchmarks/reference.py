@@ -1,21 +1,12 @@
-"""Other people's data: python -m benchmarks.reference [measured | shock | deepxde_shock | ...]
-
-BPINN_REFERENCE_DATA names a folder that holds rod, lynx_hare, sand_column, burgers_smooth and
-burgers_shock, each with problem.yaml and data.csv. docs/benchmarks.md gives their sources.
-"""
+"""Other people's data, in the folder that BPINN_REFERENCE_DATA names."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from benchmarks.common import Row, main, peer, summary, timed_run
-from bpinn_cli.problem.reader import read_problem
+from benchmarks.common import Row, peer, timed_run
 
 REFERENCES = {
     "rod": {"flux": (-18.417, 0.159), "h": (0.0019145, 0.0000159), "sigma_u": (0.266, 0.059)},
@@ -42,41 +33,6 @@ def _folder(name: str) -> Path:
     return Path(os.environ["BPINN_REFERENCE_DATA"]) / name
 
 
-def measured() -> Iterator[Row]:
-    for name, reference in REFERENCES.items():
-        cost, result = timed_run(f"problem={_folder(name) / 'problem.yaml'}")
-        pairs = [(result["parameters"][key], *law) for key, law in reference.items()]
-        yield {
-            "data": name,
-            "status": result["status"],
-            "shift in sd": max(abs(own["mean"] - mean) / sd for own, mean, sd in pairs),
-            "sd error": max(abs(own["sd"] / sd - 1) for own, _, sd in pairs),
-        } | cost
-
-
-def fresh_noise(kind: str) -> Iterator[Row]:
-    """2,000 random points of the source's grid, with new noise."""
-    (nu, _, noise), source = BURGERS[kind], _folder(f"burgers_{kind}")
-    clean = pd.read_csv(source / "clean.csv")
-    for seed in range(201, 206):
-        generator = np.random.default_rng(seed)
-        data = clean.sample(2000, random_state=generator)
-        data["u"] += generator.normal(0, noise * clean["u"].std(), len(data))
-        with tempfile.TemporaryDirectory() as folder:
-            data.to_csv(Path(folder) / "data.csv", index=False)
-            result = summary(
-                read_problem(Path(shutil.copy(source / "problem.yaml", folder))), seed=seed
-            )
-        a, viscosity = result["parameters"]["a"], result["parameters"]["nu"]
-        yield {
-            "seed": seed,
-            "status": result["status"],
-            "a off in sd": (a["mean"] - 1) / a["sd"],
-            "nu off in sd": (viscosity["mean"] - nu) / viscosity["sd"],
-            "nu sd": viscosity["sd"] / nu,
-        }
-
-
 def beside_deepxde(kind: str) -> Iterator[Row]:
     (nu, median, _), source = BURGERS[kind], _folder(f"burgers_{kind}")
     cost, result = timed_run(f"problem={source / 'problem.yaml'}")
@@ -85,14 +41,3 @@ def beside_deepxde(kind: str) -> Iterator[Row]:
     for tool, found in (("bpinn", ours), ("DeepXDE", theirs)):
         errors = {"a error": abs(found["a"] - 1), "nu error": abs(found["nu"] / nu - 1)}
         yield {"tool": tool, "seconds": found["seconds"], "peak MB": found.get("peak MB")} | errors
-
-
-if __name__ == "__main__":
-    if "BPINN_REFERENCE_DATA" in os.environ:
-        main(
-            measured=measured,
-            **{kind: partial(fresh_noise, kind) for kind in BURGERS},
-            **{f"deepxde_{kind}": partial(beside_deepxde, kind) for kind in BURGERS},
-        )
-    else:
-        print("Skipped: BPINN_REFERENCE_DATA is not set.")

@@ -1,7 +1,8 @@
 # The peers live in an environment of their own, so that bpinn never depends on them.
 .PHONY: bench bench-exact
 
-BENCHMARKS = paths direct samplers accuracy coverage reference workers paper2 exact maps textbook
+# Each fills its tables in docs/. To repeat some: make bench BENCHMARKS="lines exact:cases"
+BENCHMARKS = startup exact lines textbook maps direct samplers paths workers
 
 BPINN_PEERS ?= .venv-peers
 BPINN_STAN ?= .stan
@@ -20,7 +21,9 @@ $(STAN):
 
 # Stan has nothing to run on without the reference data.
 bench: install $(PEERS) $(if $(BPINN_REFERENCE_DATA),$(STAN))
-	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in $(BENCHMARKS); do \
+		BPINN_BENCH_WRITES_MANUAL=1 $(BIN)/python -m benchmarks.$$(echo $$name | tr : ' ') || exit; \
+	done
 
 bench-exact: PARTS = cases stan deepxde scaling
 
