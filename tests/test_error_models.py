@@ -7,9 +7,11 @@ from scipy import linalg, special, stats
 from support import summary, with_data
 
 from bpinn_cli.api import Result, fit
-from bpinn_cli.noise.covariances import APART, Covariances, ErrorForm, Rows
+from bpinn_cli.noise.covariances import Covariances, ErrorForm
 from bpinn_cli.noise.error_draws import ErrorDraws
 from bpinn_cli.noise.evidence import Linear
+from bpinn_cli.noise.level import Level
+from bpinn_cli.noise.rows import APART, Rows
 from bpinn_cli.problem.priors import uniform
 
 DECAY = """
@@ -54,7 +56,9 @@ def test_the_evidence_is_that_of_a_gaussian_integral(three_sensors):
     model, generator = three_sensors(ErrorForm(size=1.0, pieces=2)), np.random.default_rng(0)
     residual, slopes, centre = (generator.standard_normal(shape) for shape in (63, (63, 2), 2))
     prior = uniform("", 0.1, 10, logarithmic=True)
-    verdict = Linear(residual, slopes, centre, np.eye(2), np.zeros(2), prior).verdict(model)
+    verdict = Linear(residual, slopes, centre, np.eye(2), np.zeros(2), [Level(prior, 63)]).verdict(
+        model
+    )
     matrix = np.linalg.inv(model.whiten(np.eye(63)))
     each = [
         stats.multivariate_normal(cov=sigma**2 * matrix @ matrix.T + slopes @ slopes.T).logpdf(

@@ -10,8 +10,8 @@ from sympy import Expr
 from torch import Tensor
 
 from bpinn_cli.analysis.prediction import DRAWS, Predictor
-from bpinn_cli.noise.covariances import Rows
 from bpinn_cli.noise.families import FAMILIES
+from bpinn_cli.noise.rows import Rows
 from bpinn_cli.numerics.memory import BUDGET, CACHE, batch_size, batches
 from bpinn_cli.problem.schema import Observation
 
@@ -169,7 +169,7 @@ def pointwise(predictor: Predictor) -> Pointwise:
         if (errors := predictor.errors.get(o.name)) and is_kept[o.name].all():
             centre = np.concatenate([law.centre for law in laws[o.name]])
             scale = np.concatenate([law.scale / errors.sizes(law.signal) for law in laws[o.name]])
-            layout, values = Rows.of(o, problem), o.additive.numpy()[:, None]
+            layout, values = Rows.of(problem, o), o.additive.numpy()[:, None]
             likelihoods[o.name] = [
                 errors.left_out(layout, values - centre, scale) - values * o.lognormal
             ]

@@ -5,36 +5,26 @@
 D lets the errors grow with the signal, and inflates wild rows. Z holds smooth splines, or for each
 sensor an offset or a lag, which is what a misplaced sensor shows. Apart from wild rows, the errors'
 mean variance is one. Splines are not divided out, since they may stand for a wrong equation.
+
+Sibling columns have one K for all their rows. The first two terms are then in proportion to each
+column's noise, but Z is not: a quiet sensor is as easily misplaced as a noisy one. Each column's
+noise level divides its rows after whitening, so that the levels stay apart in the likelihood.
 """
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
 from numpy import ndarray
 from scipy import sparse
-from scipy.interpolate import BSpline
-from scipy.spatial import KDTree
 
-from bpinn_cli.numerics.memory import batches
-from bpinn_cli.problem.language.calculus import TIME
-from bpinn_cli.problem.schema import Observation, Problem
-
-NEIGHBOURS = 8
-APART = 1e6
-"""Stretches an axis so that different places on it are uncorrelated."""
-REPEATS = 2.5
-"""The mean number of rows at one place, from which on it counts as a sensor."""
-MOST_SENSORS = 1000
-SPLINE_VARIANCE = 0.48
-"""Of a sum of cubic B-splines with standard normal coefficients."""
+from bpinn_cli.noise.rows import Rows
 
 
 @dataclass(frozen=True)
 class ErrorForm:
     """The numbers in K. `metric` multiplies each coordinate's range, and `length` is in those
-    units.
+    units. With one more entry, it also keeps sibling columns apart.
 
     `pieces` is 0 where Z is offsets, or with `lags` the signal's slope. The variance grows as
     `floor` + (1 - floor) |signal|^(2 power).
@@ -57,178 +47,72 @@ class ErrorForm:
         return np.sqrt(self.floor + (1 - self.floor) * np.abs(signal) ** (2 * self.power) / mean)
 
 
-class Rows:
-    """Where a column's measurements are. Different experiments never share an error.
+class Covariances:
+    """Builds error models for some rows, sharing what they have in common.
 
-    `columns` counts the columns that measure the same thing, this one among them.
+    `ratios` are the rough sizes of the columns' noise, with a geometric mean of one. `slopes` are
+    what a lag multiplies, by default the signal's own.
     """
 
     def __init__(
-        self, points: ndarray, experiments: ndarray | None, time: int | None, columns: int = 1
+        self,
+        rows: Rows,
+        signal: ndarray,
+        ratios: ndarray | None = None,
+        slopes: ndarray | None = None,
     ) -> None:
-        self.columns = columns
-        self.spans = np.ptp(points, axis=0)
-        self.unit = (points - points.min(0)) / np.where(self.spans > 0, self.spans, 1)
-        self.count, self.axes = len(points), np.flatnonzero(self.spans > 0).tolist()
-        self.experiments = np.zeros(self.count, int) if experiments is None else experiments
-        self.time = time if time in self.axes else None
-        self.neighbours, self.basis = cache(self._neighbours), cache(self._basis)
-        self.correlation = cache(self._correlation)
-
-    @classmethod
-    def of(cls, observation: Observation, problem: Problem) -> Rows:
-        data, coordinates = observation.data, problem.domain.coordinates
-        experiments = None if data.experiment is None else data.experiment.numpy()
-        return cls(
-            data.points.numpy(),
-            experiments,
-            coordinates.index(TIME) if TIME in coordinates else None,
-            sum(other.of == observation.of for other in problem.observations),
-        )
-
-    def _labels(self, axes: list[int]) -> ndarray:
-        """Of the rows that agree along these axes, and in their experiment."""
-        keys = self.experiments + self.unit[:, axes] @ np.sqrt(np.arange(2.5, 2.5 + len(axes)))
-        return np.unique(keys + math.pi * self.experiments, return_inverse=True)[1]
-
-    def repeats(self, axes: list[int]) -> bool:
-        sample = self.unit[:: 1 + self.count // 50_000, axes]
-        return len(sample) >= REPEATS * len(np.unique(sample, axis=0))
+        self.rows, self.signal, self.given_slopes = rows, signal, slopes
+        self.ratios = np.ones(len(rows.parts)) if ratios is None else ratios
+        self.low_rank = cache(self._low_rank)
 
     @cached_property
-    def sensors(self) -> ndarray | None:
-        """Each row's sensor, where rows come in series from fixed places."""
-        places = [axis for axis in self.axes if axis != self.time]
-        if not self.repeats(places):
-            return None
-        labels = self._labels(places)
-        return labels if labels.max() < min(MOST_SENSORS, self.count / REPEATS) else None
-
-    @property
-    def sensor_count(self) -> int:
-        return self.columns * (1 if self.sensors is None else int(self.sensors.max()) + 1)
-
-    @property
-    def is_lone(self) -> bool:
-        return self.sensors is None or self.sensor_count == 1
-
-    @cached_property
-    def metrics(self) -> list[tuple[float, ...]]:
-        """Correlation along all the axes, and along each alone, shared or not across the others."""
-        axes = range(len(self.spans))
-        found = [tuple(1.0 * (axis in self.axes) for axis in axes)] * bool(self.axes)
-        for own in self.axes if len(self.axes) > 1 else ():
-            across = (
-                [0.0, APART] if self.repeats([axis for axis in self.axes if axis != own]) else [0.0]
-            )
-            found += [tuple(1.0 if axis == own else other for axis in axes) for other in across]
-        return found
-
-    def slopes(self, signal: ndarray) -> ndarray:
-        """In time, along each sensor's series, with a mean square of one."""
-        assert self.sensors is not None
-        order, slopes = np.lexsort([self.unit[:, self.time], self.sensors]), np.zeros(self.count)
-        for own in np.split(order, np.flatnonzero(np.diff(self.sensors[order])) + 1):
-            times, first, back = np.unique(
-                self.unit[own, self.time], return_index=True, return_inverse=True
-            )
-            if len(times) > 1:
-                slopes[own] = np.gradient(signal[own][first], times)[back]
+    def slopes(self) -> ndarray:
+        """With a mean square of one."""
+        slopes = self.rows.slopes(self.signal) if self.given_slopes is None else self.given_slopes
         return slopes / (np.sqrt(np.square(slopes).mean()) or 1.0)
 
-    def places(self, metric: tuple[float, ...]) -> ndarray:
-        kept = [axis for axis in self.axes if metric[axis]]
-        places = self.unit[:, kept] * np.array(metric)[kept]
-        return (
-            np.column_stack([places, APART * self.experiments])
-            if self.experiments.any()
-            else places
+    def scales(self, form: ErrorForm) -> ndarray:
+        """Of the noise in each row, or one number for all."""
+        scales = self.rows.by_row(self.ratios)
+        if form.floor < 1:
+            signals = (self.signal[part] for part in self.rows.parts)
+            scales = scales * np.concatenate([form.growth(own, own) for own in signals])
+        if form.wild:
+            scales = scales * np.ones(self.rows.count)
+            scales[list(form.wild)] *= form.inflations
+        return scales
+
+    def sizes(self, form: ErrorForm) -> ndarray:
+        """Of Z in each column, over that column's noise."""
+        if not form.lags:
+            return form.size / self.ratios
+        squares = [np.square(self.slopes[part]).mean() for part in self.rows.parts]
+        return form.size * np.sqrt(squares) / self.ratios
+
+    def of_column(self, form: ErrorForm, column: int, alone: Rows) -> ErrorForm:
+        """The form that one column's errors have, taken `alone`."""
+        part, spans = self.rows.parts[column], self.rows.spans
+        stretches = (alone.spans / np.where(spans > 0, spans, 1)).tolist()
+        wild = {
+            row - part.start: inflation
+            for row, inflation in zip(form.wild, form.inflations, strict=True)
+            if part.start <= row < part.stop
+        }
+        return replace(
+            form,
+            metric=tuple(m * s for m, s in zip(form.metric, stretches, strict=False)),
+            size=float(self.sizes(form)[column]),
+            wild=tuple(wild),
+            inflations=tuple(wild.values()),
         )
-
-    def _neighbours(self, metric: tuple[float, ...]) -> ndarray:
-        """For each row, its nearest among those before it in a random order, padded with -1."""
-        order = np.random.default_rng(0).permutation(self.count)
-        places, found = self.places(metric)[order], np.full((self.count, NEIGHBOURS), -1)
-        start = 0
-        while start < self.count:
-            stop = min(max(64, start + start // 2), self.count)
-            tree = KDTree(places[:stop], balanced_tree=False, compact_nodes=False)
-            near = tree.query(
-                places[start:stop],
-                list(range(1, 1 + min(stop, 64 if start == 0 else 2 * NEIGHBOURS))),
-            )[1]
-            is_later = near >= np.arange(start, stop)[:, None]
-            first = np.argsort(is_later, axis=1, stable=True)[:, :NEIGHBOURS]
-            near = np.take_along_axis(np.where(is_later, -1, order[near]), first, 1)
-            found[order[start:stop], : near.shape[1]], start = near, stop
-        return found
-
-    def _correlation(
-        self, share: float, length: float, metric: tuple[float, ...]
-    ) -> sparse.csr_array | None:
-        if not share:
-            return None
-        own, near = np.arange(self.count), self.neighbours(metric)
-        slopes, sds = conditionals(self.places(metric), own, near, share, length)
-        values = np.column_stack([np.ones(len(own)), -slopes]) / sds[:, None]
-        columns = np.column_stack([own, np.where(near < 0, own[:, None], near)])
-        return sparse.csr_array(
-            (values.ravel(), columns.ravel(), np.arange(len(own) + 1) * (NEIGHBOURS + 1)),
-            (len(own),) * 2,
-        )
-
-    def _basis(self, pieces: int) -> sparse.csr_array:
-        """Z: an offset for each sensor, or splines along what varies within a sensor."""
-        labels = self.experiments if self.sensors is None else self.sensors
-        basis = sparse.csr_array((np.ones(self.count), labels, np.arange(self.count + 1)))
-        along = self.axes if self.sensors is None or self.time is None else [self.time]
-        if pieces and (self.time is None or labels.max() > 40):
-            basis = sparse.csr_array(np.ones((self.count, 1)))
-        for axis in along[:3] if pieces else ():
-            knots = np.arange(-3, pieces + 4) / pieces
-            own = BSpline.design_matrix(self.unit[:, axis], knots, 3) / math.sqrt(SPLINE_VARIANCE)
-            width = basis.nnz // self.count
-            columns = basis.indices.reshape(-1, width, 1) * own.shape[1] + own.indices.reshape(
-                -1, 1, 4
-            )
-            values = basis.data.reshape(-1, width, 1) * own.data.reshape(-1, 1, 4)
-            starts, shape = (
-                np.arange(self.count + 1) * 4 * width,
-                (self.count, basis.shape[1] * own.shape[1]),
-            )
-            basis = sparse.csr_array((values.ravel(), columns.ravel(), starts), shape)
-        return basis
-
-
-def conditionals(
-    places: ndarray, own: ndarray, near: ndarray, share: float, length: float
-) -> tuple[ndarray, ndarray]:
-    """Each row's regression on its neighbours, and the sd that is left (Vecchia, 1988)."""
-    slopes, sds = np.empty(near.shape), np.empty(len(near))
-    for some in batches(len(near), near.shape[1] ** 2 * places.shape[1]):
-        at, is_there = places[near[some]] - places[own[some], None], near[some] >= 0
-        between = np.sqrt(np.square(at[:, None] - at[:, :, None]).sum(3))
-        among = share * np.exp(-between / length) * (is_there[:, None] & is_there[..., None])
-        among[:, *np.diag_indices(near.shape[1])] = 1.0
-        to_own = share * np.exp(-np.linalg.norm(at, axis=2) / length) * is_there
-        slopes[some] = np.linalg.solve(among, to_own[..., None])[..., 0]
-        sds[some] = np.sqrt(1 - (slopes[some] * to_own).sum(1))
-    return slopes, sds
-
-
-class Covariances:
-    """Builds error models for one column, sharing what they have in common."""
-
-    def __init__(self, rows: Rows, signal: ndarray) -> None:
-        self.rows, self.signal = rows, signal
-        self.low_rank = cache(self._low_rank)
 
     def _low_rank(
         self, pieces: int, lags: bool, *correlation: object
     ) -> tuple[sparse.csr_array, ndarray, ndarray]:
         """The whitened Z, and the eigenvalues and eigenvectors of its Gram matrix."""
-        basis, whiten = self.rows.basis(pieces), self.rows.correlation(*correlation)
-        basis = sparse.diags_array(self.rows.slopes(self.signal)) @ basis if lags else basis
+        basis, whiten = self.rows.basis(pieces).copy(), self.rows.correlation(*correlation)
+        by_row = basis.data.reshape(self.rows.count, -1)
+        by_row *= ((self.slopes if lags else 1.0) / self.rows.by_row(self.ratios))[:, None]
         basis = basis if whiten is None else whiten @ basis
         eigenvalues, vectors = np.linalg.eigh((basis.T @ basis).toarray())
         return basis, eigenvalues.clip(1e-12), vectors
@@ -239,15 +123,16 @@ class Covariances:
 
 class Covariance:
     def __init__(self, maker: Covariances, form: ErrorForm) -> None:
-        self.count = count = maker.rows.count
-        self.scales = np.full(
-            count if form.wild else 1, 1.0 if form.pieces else (1 + form.size**2) ** -0.5
+        rows = maker.rows
+        self.count, self.scales = rows.count, maker.scales(form)
+        gains = maker.ratios * (1.0 if form.pieces else np.hypot(1, maker.sizes(form)))
+        self.log_determinant = float(
+            np.log(gains) @ rows.counts - rows.count * np.log(self.scales).mean()
         )
-        if form.floor < 1:
-            self.scales = self.scales * form.growth(maker.signal, maker.signal)
-        self.scales[list(form.wild)] *= form.inflations
-        self.log_determinant = -count * float(np.log(self.scales).mean())
-        self.correlation = maker.rows.correlation(form.share, form.length, form.metric)
+        self.gains = rows.by_row(gains)[:, None] if len(gains) > 1 else None
+        if self.gains is None:
+            self.scales = self.scales / gains
+        self.correlation = rows.correlation(form.share, form.length, form.metric)
         if self.correlation is not None:
             self.log_determinant += float(np.log(self.correlation.diagonal()).sum())
         self.basis = None
@@ -265,14 +150,19 @@ class Covariance:
             white = (
                 white / scales if self.correlation is None else self.correlation @ (white / scales)
             )
+        elif self.gains is not None:
+            white = white * self.gains
         if self.basis is not None:
             white = white - self.basis @ (self.core @ (self.basis.T @ white))
         if transposed:
             white = (white if self.correlation is None else self.correlation.T @ white) / scales
+        elif self.gains is not None:
+            white *= self.gains
         return white.reshape(errors.shape)
 
     def precisions(self) -> ndarray:
         """The diagonal of 1/K: one over each error's variance, given all the others."""
+        assert self.gains is None, "take one column at a time"
         whiten = sparse.eye_array(self.count) if self.correlation is None else self.correlation
         diagonal = whiten.multiply(whiten).sum(0)
         if self.basis is not None:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy import ndarray
 
-from bpinn_cli.noise.covariances import Covariances, ErrorForm, Rows
+from bpinn_cli.noise.covariances import Covariances, ErrorForm
 from bpinn_cli.noise.families import normal_log_density
+from bpinn_cli.noise.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What was found of a column's errors, in numbers and in a scientist's words."""
+"""What was found of sibling columns' errors, in numbers and in a scientist's words."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from bpinn_cli.noise.covariances import APART, ErrorForm, Rows
+from bpinn_cli.noise.covariances import ErrorForm
+from bpinn_cli.noise.rows import APART, Rows
 from bpinn_cli.noise.selection import LONGEST, Selection
 from bpinn_cli.problem.schema import Observation, Problem
 
@@ -23,7 +24,7 @@ class Findings:
     """`shares` are the posterior probabilities of the selection's forms."""
 
     problem: Problem
-    observation: Observation
+    observations: Sequence[Observation]
     rows: Rows
     selection: Selection
     shares: ndarray
@@ -64,14 +65,22 @@ class Findings:
             else f"{float(f'{length:.2g}'):g} in {name}"
         )
 
-    def summary(self) -> dict[str, Any]:
+    def summaries(self) -> dict[str, dict[str, Any]]:
+        """For each column. They differ only in their wild rows."""
+        pairs = zip(self.observations, self.rows.parts, strict=True)
+        return {o.name: self._summary(o, part) for o, part in pairs}
+
+    def _summary(self, observation: Observation, part: slice) -> dict[str, Any]:
+        def wild_rows(form: ErrorForm) -> list[int]:
+            return [row - part.start for row in form.wild if part.start <= row < part.stop]
+
         traits: dict[str, Callable[[ErrorForm], object]] = {
             "correlated": lambda form: form.share,
             "offsets": lambda form: form.size and not (form.pieces or form.lags),
             "lags": lambda form: form.lags,
             "smooth": lambda form: form.pieces,
             "growing": lambda form: form.floor < 1,
-            "wild": lambda form: form.wild,
+            "wild": wild_rows,
         }
         chances = {name: self.chance(has) for name, has in traits.items()}
         found = {
@@ -95,7 +104,7 @@ class Findings:
         if "growing" in found:
             phrases.append("grow with the signal")
         if form := found.get("wild"):
-            lines, wild = self.observation.data.lines, np.sort(form.wild)
+            lines, wild = observation.data.lines, np.sort(wild_rows(form))
             numbers["wild_rows"] = (wild + 1 if lines is None else lines[wild])[
                 :MOST_LISTED
             ].tolist()
@@ -110,8 +119,9 @@ class Findings:
         return numbers | {"widening": widening, "sentence": sentence}
 
     def doubts(self) -> list[tuple[str, str]]:
+        names = ", ".join(o.name for o in self.observations)
         reason = (
-            f"the errors of {self.observation.name} are so smooth that the record holds only a "
+            f"the errors of {names} are so smooth that the record holds only a "
             "few independent ones, so they "
             "cannot be told from a wrong equation. The intervals allow for them. Look at the "
             "residuals in the report: a term "

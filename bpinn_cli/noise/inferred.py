@@ -1,4 +1,4 @@
-"""A column whose errors are inferred, as any solver meets it."""
+"""Sibling columns, whose errors are inferred together, as any solver meets them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,12 +8,16 @@ import numpy as np
 from numpy import ndarray
 from scipy.special import chdtr
 
-from bpinn_cli.noise.covariances import Covariances, Rows
+from bpinn_cli.noise.covariances import Covariances
+from bpinn_cli.noise.error_draws import ErrorDraws
+from bpinn_cli.noise.evidence import Linear
 from bpinn_cli.noise.families import FAMILIES, NORMAL
 from bpinn_cli.noise.findings import Findings
+from bpinn_cli.noise.level import Level
 from bpinn_cli.noise.likelihoods import ErrorModel, Independent
 from bpinn_cli.noise.patterns import has_pattern, too_large
-from bpinn_cli.noise.selection import PLAIN, Selection
+from bpinn_cli.noise.rows import Rows
+from bpinn_cli.noise.selection import PLAIN, Selection, select
 from bpinn_cli.problem.priors import Prior
 from bpinn_cli.problem.schema import Observation, Problem
 
@@ -23,57 +27,109 @@ ROUGH_FIT = 1.1
 
 
 @dataclass(frozen=True)
-class InferredColumn:
-    """`index` is its place among the problem's observations."""
+class Siblings:
+    """The columns that measure one thing, which may be a single one.
+
+    They share an error model, as the sensors within a column do. Left to choose apart, the one that
+    fits best would be taken for exact. `indices` are their places among the problem's observations.
+    """
 
     problem: Problem
-    index: int
+    indices: Sequence[int]
 
     @classmethod
-    def all_of(cls, problem: Problem) -> dict[str, InferredColumn]:
+    def all_of(cls, problem: Problem) -> dict[str, Siblings]:
+        """By the name of their first column."""
+        kinds: dict[object, list[int]] = {}
+        for index, o in enumerate(problem.observations):
+            if FAMILIES[o.noise] is NORMAL and o.data.censored is None and not o.data.simulated:
+                kinds.setdefault((o.link(o.of), len(o.expressions)), []).append(index)
         return {
-            o.name: cls(problem, index)
-            for index, o in enumerate(problem.observations)
-            if FAMILIES[o.noise] is NORMAL
-            and o.data.censored is None
-            and not o.data.simulated
-            and len(o.data.values) >= FEWEST_ROWS
+            one.names[0]: one
+            for one in (cls(problem, indices) for indices in kinds.values())
+            if sum(level.count for level in one.levels) >= FEWEST_ROWS
         }
 
     @property
-    def observation(self) -> Observation:
-        return self.problem.observations[self.index]
+    def observations(self) -> list[Observation]:
+        return [self.problem.observations[index] for index in self.indices]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(o.name for o in self.observations)
+
+    @cached_property
+    def levels(self) -> list[Level]:
+        return Level.each(self.observations)
 
     @cached_property
     def rows(self) -> Rows:
-        return Rows.of(self.observation, self.problem)
+        return Rows.of(self.problem, *self.observations)
 
-    @property
-    def is_additive(self) -> bool:
-        return bool(self.observation.link(self.observation.of) == self.observation.of)
-
-    def is_overstated(self, errors: ndarray, level: float | Prior) -> bool:
-        """Whether the errors are far smaller than the least level that is allowed.
+    def is_overstated(self, errors: ndarray) -> bool:
+        """Whether the errors are far smaller than the least levels that are allowed.
 
         A correlated model would then win just by having a small independent part. That is so with
         data that have no noise, and with a cautious sigma.
         """
-        least = level.bounds[0] if isinstance(level, Prior) else level
-        ratio = float(np.square(errors).mean()) / least**2 if least else np.inf
+        sizes = [level.size for level in self.levels]
+        least = np.array([size.bounds[0] if isinstance(size, Prior) else size for size in sizes])
+        if not least.all():
+            return False
+        errors = errors / least.repeat([level.count for level in self.levels])
+        ratio = float(np.square(errors).mean())
         is_small = chdtr(len(errors), ratio * len(errors)) < 0.01
         return (
             ratio < 0.01
-            or (is_small and not has_pattern(self.rows.unit, errors))
-            or (isinstance(level, Prior) and ratio < 0.25)
+            or (is_small and not has_pattern(self.rows.unit, errors) and self._agree(errors))
+            or (all(isinstance(size, Prior) for size in sizes) and ratio < 0.25)
         )
 
+    def _agree(self, errors: ndarray) -> bool:
+        """Whether no column stands apart, which columns at one place show as no pattern."""
+        parts = self.rows.parts
+        return len(parts) == 1 or not any(
+            has_pattern(self.rows.unit[part], errors[part]) for part in parts
+        )
+
+    def select(
+        self, linear: Linear, signal: ndarray, most: int, generator: np.random.Generator
+    ) -> Selection:
+        first = self.observations[0]
+        stated = [o.stated_sigma for o in self.observations if o.stated_sigma]
+        if len(stated) == len(self.indices):
+            ratios = np.exp(np.log(stated) - np.log(stated).mean())
+        else:
+            ratios = self.rows.noise_ratios(linear.residual)
+        may_grow = not first.lognormal and len(first.expressions) == 1
+        return select(linear, Covariances(self.rows, signal, ratios), may_grow, most, generator)
+
     def models(self, selection: Selection) -> list[ErrorModel]:
-        maker = Covariances(self.rows, selection.signal)
+        maker = Covariances(self.rows, selection.signal, selection.ratios, selection.slopes)
         return [Independent() if form == PLAIN else maker(form) for form in selection.forms]
 
     def findings(self, selection: Selection, shares: ndarray, watched: Sequence[str]) -> Findings:
-        return Findings(self.problem, self.observation, self.rows, selection, shares, watched)
+        return Findings(self.problem, self.observations, self.rows, selection, shares, watched)
+
+    def draws(self, selection: Selection, chosen: ndarray) -> dict[str, ErrorDraws]:
+        """Each column's own part of the chosen models."""
+        signal, forms = selection.signal, selection.forms
+        if len(self.indices) == 1:
+            return {self.names[0]: ErrorDraws(forms, signal, chosen)}
+        maker, draws = Covariances(self.rows, signal, selection.ratios, selection.slopes), {}
+        for column, (o, part) in enumerate(zip(self.observations, self.rows.parts, strict=True)):
+            alone = Rows.of(self.problem, o)
+            own = [maker.of_column(form, column, alone) for form in forms]
+            draws[o.name] = ErrorDraws(own, signal[part] if len(signal) > 1 else signal, chosen)
+        return draws
 
     def excess(self, white: ndarray) -> list[tuple[str, str]]:
-        """The doubts about a stated sigma, from the errors whitened by the likeliest model."""
-        return [("misfit", why) for why in too_large(self.observation.name, white, ROUGH_FIT)]
+        """The doubts about a sigma that is not inferred, from errors of size one, whitened by the
+        likeliest model.
+        """
+        return [
+            ("misfit", why)
+            for o, part in zip(self.observations, self.rows.parts, strict=True)
+            if not o.infers_sigma
+            for why in too_large(o.name, white[part], ROUGH_FIT)
+        ]

@@ -1,12 +1,43 @@
 """The law of an inferred noise level, given the residuals."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
 from numpy import ndarray
 
 from bpinn_cli.problem.priors import Prior
+from bpinn_cli.problem.schema import Observation
+
+
+@dataclass(frozen=True)
+class Level:
+    """The noise level of `count` rows: a known number, or with a prior the unknown `name`."""
+
+    size: float | Prior
+    count: int
+    name: str = ""
+
+    @classmethod
+    def each(cls, observations: Iterable[Observation]) -> list[Level]:
+        """One for each column, or one for all where they have the same number."""
+        levels = [
+            cls(o.sigma_prior, len(o.data.values), o.sigma_name)
+            if o.infers_sigma
+            else cls(o.stated_sigma or 1.0, len(o.data.values))
+            for o in observations
+        ]
+        if all(not level.name and level.size == levels[0].size for level in levels):
+            return [cls(levels[0].size, sum(level.count for level in levels))]
+        return levels
+
+
+def slices(counts: Iterable[int]) -> list[slice]:
+    """Of consecutive parts with these lengths."""
+    return [slice(*ends) for ends in pairwise(accumulate(counts, initial=0))]
 
 
 def noise_moments(prior: Prior, squares: float, freedom: float) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""The likelihood of one column of measurements, and its local form as least squares.
+"""The likelihood of a column of measurements, or of sibling columns, and its form as least squares.
 
 Predictions are (rows, count), where `mean`, `scale` and `shape` pick out a column's own.
 """
@@ -6,12 +6,14 @@ Predictions are (rows, count), where `mean`, `scale` and `shape` pick out a colu
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 from numpy import ndarray
 
 from bpinn_cli.noise.families import Family
+from bpinn_cli.noise.level import slices
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -46,11 +48,13 @@ class Working:
 
 
 class Likelihood(Protocol):
-    """`level` multiplies the scale. `shown` (rows, count) may hide some measurements."""
+    """`level` (levels, count) multiplies the scale. `shown` (rows, count) may hide some rows."""
 
     values: ndarray
-    mean: slice
     models: Sequence[ErrorModel]
+
+    @property
+    def mean(self) -> slice | ndarray: ...
 
     def log_likelihood(
         self, predicted: ndarray, level: ndarray, model: int = 0, shown: ndarray | None = None
@@ -72,52 +76,70 @@ def _only(shown: ndarray | None, rows: ndarray) -> ndarray:
 
 @dataclass
 class Gaussian:
-    """Normal errors, under each of some error models."""
+    """Normal errors, under each of some error models.
+
+    With several noise levels, `counts` has the rows of each. A `scale` goes with a single one.
+    """
 
     values: ndarray
-    mean: slice
-    scale: slice | None = None
+    mean: slice | ndarray
+    scale: slice | ndarray | None = None
     models: Sequence[ErrorModel] = (Independent(),)
+    counts: Sequence[int] = ()
+
+    @cached_property
+    def parts(self) -> list[slice]:
+        return slices(self.counts or [len(self.values)])
+
+    def shown_counts(self, shown: ndarray | None = None) -> ndarray:
+        """(levels, count or 1)."""
+        if shown is None:
+            return np.array([[part.stop - part.start] for part in self.parts])
+        return np.array([shown[part].sum(0) for part in self.parts])
+
+    def _of_rows(self, level: ndarray) -> ndarray:
+        return level.repeat(self.counts, 0) if len(level) > 1 else level
+
+    def _log_scales(self, predicted: ndarray) -> ndarray:
+        return np.zeros((1, 1)) if self.scale is None else np.log(predicted[self.scale])
 
     def errors(self, predicted: ndarray, shown: ndarray | None = None) -> ndarray:
         errors = predicted[self.mean] - self.values[:, None]
-        return _only(shown, errors / predicted[self.scale] if self.scale else errors)
+        return _only(shown, errors if self.scale is None else errors / predicted[self.scale])
 
     def squares(
-        self, predicted: ndarray, model: int = 0, shown: ndarray | None = None
-    ) -> tuple[ndarray, ndarray | float]:
-        """The sum of squares at a level of one, and the part of the log likelihood that has no
-        level.
-        """
-        white = self.models[model].whiten(self.errors(predicted, shown))
-        scales = _only(shown, np.log(predicted[self.scale])).sum(0) if self.scale else 0.0
-        count = len(self.values) if shown is None else shown.sum(0)
-        return np.einsum("ij,ij->j", white, white), self.models[
-            model
-        ].log_determinant - scales - count * LOG_ROOT_TWO_PI
+        self, errors: ndarray, model: int = 0, shown: ndarray | None = None
+    ) -> tuple[ndarray, ndarray]:
+        """The (levels, count) sums of squares at levels of one, and the error model's constant."""
+        white, count = self.models[model].whiten(errors), self.shown_counts(shown).sum(0)
+        squares = [np.einsum("ij,ij->j", white[part], white[part]) for part in self.parts]
+        return np.array(squares), self.models[model].log_determinant - count * LOG_ROOT_TWO_PI
+
+    def log_scale(self, predicted: ndarray, shown: ndarray | None = None) -> ndarray:
+        return _only(shown, self._log_scales(predicted)).sum(0)
 
     def log_likelihood(
         self, predicted: ndarray, level: ndarray, model: int = 0, shown: ndarray | None = None
     ) -> ndarray:
-        squares, rest = self.squares(predicted, model, shown)
-        return (
-            rest
-            - squares / (2 * level**2)
-            - (len(self.values) if shown is None else shown.sum(0)) * np.log(level)
-        )
+        squares, constant = self.squares(self.errors(predicted, shown), model, shown)
+        each = squares / (2 * level**2) + self.shown_counts(shown) * np.log(level)
+        return constant - self.log_scale(predicted, shown) - each.sum(0)
 
     def by_row(self, predicted: ndarray, level: ndarray, model: int = 0) -> ndarray:
-        white = self.models[model].whiten(self.errors(predicted)) / level
-        return -np.square(white) / 2 - (np.log(predicted[self.scale]) if self.scale else 0.0)
+        white = self.models[model].whiten(self.errors(predicted)) / self._of_rows(level)
+        return -np.square(white) / 2 - self._log_scales(predicted)
 
     def working(
         self, predicted: ndarray, level: ndarray, model: int = 0, shown: ndarray | None = None
     ) -> Working:
-        whiten, errors = self.models[model].whiten, self.errors(predicted, shown) / level
-        white = whiten(errors)
-        if not self.scale:
-            return Working(white, lambda change: whiten(_only(shown, change[self.mean]) / level))
-        own, scale = self.scale, predicted[self.scale][:, None]
+        whiten, errors = self.models[model].whiten, self.errors(predicted, shown)
+        sizes = self._of_rows(level)
+        white = whiten(errors) / sizes
+        if self.scale is None:
+            return Working(
+                white, lambda change: whiten(_only(shown, change[self.mean])) / sizes[:, None]
+            )
+        own, scale, errors = self.scale, predicted[self.scale][:, None], errors / sizes
         # Fisher's information on a log scale is 2. The observed one is safer where it is larger.
         root = np.sqrt(2 * np.maximum(errors**2 / 4, 1))
         pull = _only(shown, (1 - errors * whiten(white, True)) / root)

@@ -24,15 +24,16 @@ FEWEST_FREEDOMS = 3.0
 
 @dataclass(frozen=True)
 class Matched:
-    """Minus the log likelihood is (|rows x - target|^2 + squares) / 2 sigma^2 + count log sigma.
+    """Minus the log likelihood is (|rows x - target|^2 + squares) / 2 sigma^2 + counts log sigma.
 
+    `squares` and `counts` are for each noise level, and the rows go with the first.
     `distance` is the most sds by which the posterior's mean differs from x = 0.
     """
 
     rows: ndarray
     target: ndarray
-    squares: float
-    count: float
+    squares: ndarray
+    counts: ndarray
     distance: float
 
 
@@ -62,21 +63,25 @@ def matched(linear: Linear, models: Sequence[ErrorModel], shares: ndarray) -> Ma
     mean, variances, axes = mean[is_informed], sds[is_informed] ** 2, axes[:, is_informed]
     roots = np.sqrt(1 / variances - 1)
     target = (mean / variances - linear.centre @ axes) / roots
-    if isinstance(linear.level, Prior):
-        zs, z_sds = np.array([(v.z, v.z_sd) for v in verdicts]).T[..., None]
-        (z,), (sd,) = same_interval(shares, zs, z_sds)
-        freedom, squares = _freedom_and_squares(linear.level, z, sd)
-        variance = squares / (freedom - 2)
-    else:
-        freedom, variance = len(linear.residual), linear.level**2
-        squares = freedom * variance
+    zs, z_sds = np.array([(v.z, v.z_sd) for v in verdicts]).swapaxes(0, 1)
+    moments = same_interval(shares, zs, z_sds.clip(1e-30))
+    counts, squares = np.array(
+        [
+            _freedom_and_squares(level.size, z, sd)
+            if isinstance(level.size, Prior)
+            else (level.count, level.count * level.size**2)
+            for level, z, sd in zip(linear.levels, *moments, strict=True)
+        ]
+    ).T
+    variance = squares[0] / (counts[0] - 2 * isinstance(linear.levels[0].size, Prior))
     conflict = variance * float(np.square(roots * mean - target).sum())
-    level = math.sqrt(variance)
+    squares[0] = max(squares[0] - conflict, squares[0] / 10)
+    counts[0] += (1 - variances).sum()
     return Matched(
-        level * (axes * roots).T,
-        level * target,
-        max(squares - conflict, squares / 10),
-        freedom + float((1 - variances).sum()),
+        math.sqrt(variance) * (axes * roots).T,
+        math.sqrt(variance) * target,
+        squares,
+        counts,
         float(np.abs(mean / np.sqrt(variances)).max(initial=0)),
     )
 

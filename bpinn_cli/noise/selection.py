@@ -17,16 +17,11 @@ from numpy import ndarray
 from scipy.spatial import KDTree
 from scipy.special import betaln, softmax
 
-from bpinn_cli.noise.covariances import (
-    APART,
-    NEIGHBOURS,
-    Covariances,
-    ErrorForm,
-    Rows,
-    conditionals,
-)
+from bpinn_cli.noise.covariances import Covariances, ErrorForm
 from bpinn_cli.noise.evidence import Linear, Verdict
+from bpinn_cli.noise.lags import chords
 from bpinn_cli.noise.matching import same_interval
+from bpinn_cli.noise.rows import NEIGHBOURS, Rows, conditionals
 
 INDEPENDENT, CORRELATED, SLOW, ENDLESS = 0.5, 0.25, 0.24, 0.01
 OFFSET, LONE_OFFSET = 0.1, 0.03
@@ -61,16 +56,18 @@ type Candidates = dict[ErrorForm, float]
 class Selection:
     """Error models, the likeliest first, with weights that allow for those that were left out.
 
-    `shifts` are each one's z of the noise level, less the first's. `widening` is how many times
-    wider each watched quantity's 95% interval is than under independent errors, and `moves` how far
-    it has gone.
+    `shifts` are each one's z of the noise levels, less the first's. `signal`, `ratios` and
+    `slopes` are those of `Covariances`. `widening` is how many times wider each watched quantity's
+    95% interval is than under independent errors, and `moves` how far it has gone.
     """
 
     forms: list[ErrorForm]
     log_priors: list[float]
     shares: list[float]
-    shifts: list[float]
+    shifts: ndarray
     signal: ndarray
+    ratios: ndarray
+    slopes: ndarray | None
     widening: ndarray
     moves: ndarray
 
@@ -95,7 +92,7 @@ def _correlated(rows: Rows) -> tuple[Candidates, Candidates]:
     short: Candidates = {}
     long: Candidates = {}
     # Correlation within one sensor's series is the common kind.
-    weights = {m: 3.0 if APART in m and m.index(1.0) == rows.time else 1.0 for m in rows.metrics}
+    weights = {m: 3.0 if rows.is_within_sensors(m) else 1.0 for m in rows.metrics}
     for metric, weight in weights.items():
         if (shortest := 0.6 * _spacing(rows, metric)) < 1:
             count = int(np.clip(2 + math.log(LONGEST / shortest) / math.log(1.8), 1, 12))
@@ -180,10 +177,10 @@ def _structures(rows: Rows, errors: ndarray) -> Candidates:
     }
     offsets = (
         {ErrorForm(size=size): _odds(size / USUAL_OFFSET) for size in sorted({0.5, *sizes[:-2]})}
-        if rows.sensors is not None
+        if rows.sensors is not None or not rows.is_lone
         else {}
     )
-    if not rows.is_lone and rows.time is not None:
+    if rows.may_lag:
         offsets |= {replace(form, lags=True): odds / 2 for form, odds in offsets.items()}
     correlated = _scaled(short, CORRELATED) | _scaled(long, ENDLESS)
     if rows.count > FEW_ROWS:
@@ -247,14 +244,13 @@ def _wild_sets(linear: Linear, scales: ndarray | float) -> Iterator[tuple[ErrorF
 
 def select(
     linear: Linear,
-    rows: Rows,
-    signal: ndarray,
+    maker: Covariances,
     may_grow: bool,
     most: int,
     generator: np.random.Generator,
 ) -> Selection:
     """Kinds are scored alone, and then the best of each together."""
-    maker = Covariances(rows, signal)
+    rows = maker.rows
     priors: dict[ErrorForm, float] = {}
     verdicts: dict[ErrorForm, Verdict] = {}
 
@@ -278,7 +274,7 @@ def select(
     }
     bases, odds = {form: score(form, plain + own) for form, own in growths.items()}, dict(growths)
     for form in dict.fromkeys([PLAIN, leaders(bases, 1)[0]]):
-        for wild, own in _wild_sets(linear, form.growth(maker.signal, maker.signal)):
+        for wild, own in _wild_sets(linear, maker.scales(form)):
             odds[both := with_wild(form, wild)] = growths[form] + own
             bases[both] = score(both, plain + odds[both])
 
@@ -286,6 +282,9 @@ def select(
     few = rows.count <= FEW_ROWS
     best = leaders(bases, 4 if few else 1)
     errors = maker(best[0]).whiten(linear.residual + linear.slopes @ verdicts[best[0]].x)
+    errors /= rows.by_row(maker.ratios)
+    if rows.may_lag:
+        maker = Covariances(rows, maker.signal, maker.ratios, chords(linear, maker, best[0]))
     structures = {form: math.log(p / INDEPENDENT) for form, p in _structures(rows, errors).items()}
 
     def combined(structure: ErrorForm, base: ErrorForm) -> float:
@@ -315,7 +314,7 @@ def select(
     for structure in leaders(tops, 2) if few else ():
         for base in bases:
             combined(structure, base)
-    return _thinned(priors, verdicts, maker.signal, most, generator)
+    return _thinned(priors, verdicts, maker, most, generator)
 
 
 def _trimmed(shares: ndarray, seconds: ndarray) -> ndarray:
@@ -329,7 +328,7 @@ def _trimmed(shares: ndarray, seconds: ndarray) -> ndarray:
 def _thinned(
     priors: dict[ErrorForm, float],
     verdicts: dict[ErrorForm, Verdict],
-    signal: ndarray,
+    maker: Covariances,
     most: int,
     generator: np.random.Generator,
 ) -> Selection:
@@ -359,10 +358,12 @@ def _thinned(
         [forms[index] for index in kept],
         (log_priors[kept] - np.log(chances[kept])).tolist(),
         (weights / weights.sum()).tolist(),
-        [verdicts[forms[index]].z - first for index in kept],
-        signal
+        np.array([verdicts[forms[index]].z - first for index in kept]),
+        maker.signal
         if any(forms[index].floor < 1 or forms[index].lags for index in kept)
         else np.zeros(1),
+        maker.ratios,
+        maker.slopes if any(forms[index].lags for index in kept) else None,
         widening,
         np.abs(centre - plain.means) / np.sqrt(plain.variances),
     )

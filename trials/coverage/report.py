@@ -37,7 +37,7 @@ def targets(cell: Cell) -> Iterator[Target]:
     yield Target(misses, most=0.15 if cell.rows < 50 else 0.1)
     if cell.rows >= 50 and cell.kind != "drift":
         yield Target("ok", least=0.85)
-    if cell.kind == "plain":
+    if cell.kind in ("plain", "columns"):
         yield Target("coverage", least=0.93)
     if widest := WIDEST_WILD if cell.kind == "wild" else WIDEST.get((cell.kind, cell.rows)):
         yield Target("width", most=widest)

@@ -5,63 +5,32 @@ on the scale where the noise is added.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
 from numpy import ndarray
 
 from bpinn_cli.noise.families import FAMILIES, NORMAL
-from bpinn_cli.noise.level import best_level
+from bpinn_cli.noise.level import Level, best_level
 from bpinn_cli.noise.likelihoods import (
     LOG_ROOT_TWO_PI,
-    ErrorModel,
     Gaussian,
     General,
-    Independent,
-    Likelihood,
     Working,
 )
 from bpinn_cli.numerics.gauss_newton import Quadratic
 from bpinn_cli.numerics.memory import BUDGET, batches
 from bpinn_cli.numerics.qr import qr_factor
+from bpinn_cli.posteriors.exact.columns import Alternatives, Column, ErrorModels
 from bpinn_cli.posteriors.exact.outputs import Outputs
 from bpinn_cli.problem.language.functions import at, integral
-from bpinn_cli.problem.priors import Prior
 from bpinn_cli.problem.schema import Observation
 from bpinn_cli.samplers.mixture import log_sum_exp
 from bpinn_cli.solvers.exact.model import Equations, Model
 from bpinn_cli.solvers.exact.solver import Resolution
-
-
-@dataclass(frozen=True)
-class Alternatives:
-    """A column's error models, with their log prior weights, and their shares of the posterior.
-
-    Each has its own best noise level. `shifts` are its z, less that under the first model.
-    """
-
-    models: Sequence[ErrorModel] = (Independent(),)
-    log_priors: Sequence[float] = (0.0,)
-    shares: Sequence[float] = (1.0,)
-    shifts: Sequence[float] = (0.0,)
-
-
-@dataclass(frozen=True)
-class Column:
-    """A likelihood, whose level is a known number, or has a prior and is unknown number `index`."""
-
-    likelihood: Likelihood
-    level: float | Prior
-    index: int | None = None
-    alternatives: Alternatives = Alternatives()
-
-    def levels(self, z: ndarray) -> ndarray:
-        if isinstance(self.level, Prior):
-            return self.level.value(torch.from_numpy(z[:, self.index])).numpy()
-        return np.full(len(z), self.level)
 
 
 class Density:
@@ -69,7 +38,7 @@ class Density:
         self,
         equations: Equations,
         resolution: Resolution,
-        errors: Mapping[str, Alternatives] | None = None,
+        errors: ErrorModels | None = None,
         reported: bool = True,
     ) -> None:
         self.equations, self.problem, self.resolution = equations, equations.problem, resolution
@@ -94,10 +63,14 @@ class Density:
             )
         self.direct: list[str | float] = []
         """Noise settings that need no solve. They are the predictions' last rows."""
-        self.columns = [self._column(observation) for observation in self.problem.observations]
+        groups = {name: names for names in self.errors for name in names}
+        named = dict.fromkeys(groups.get(o.name, (o.name,)) for o in self.problem.observations)
+        self.columns = [self.column(names) for names in named]
         for surplus in self.outputs.surplus:
             zeros = np.zeros(surplus.rows.stop - surplus.rows.start)
-            self.columns.append(Column(Gaussian(zeros, surplus.rows), surplus.sd))
+            self.columns.append(
+                Column(Gaussian(zeros, surplus.rows), [Level(surplus.sd, len(zeros))])
+            )
         self.logged = [
             self.outputs.means[o.name] for o in self.problem.observations if o.link(o.of) != o.of
         ]
@@ -114,26 +87,30 @@ class Density:
         )
         return slice(self.model.size + len(self.direct) - 1, self.model.size + len(self.direct))
 
-    def _column(self, o: Observation) -> Column:
-        values, mean, scale = (
+    def column(self, names: tuple[str, ...]) -> Column:
+        observations = [o for o in self.problem.observations if o.name in names]
+        first, outputs = observations[0], self.outputs
+        if FAMILIES[first.noise] is not NORMAL or first.data.censored is not None:
+            return Column(self._general(first), [Level(1.0, len(first.data.values))], names)
+        own, noise = self.errors.get(names, Alternatives()), Level.each(observations)
+        likelihood = Gaussian(
+            np.concatenate([o.additive.numpy() for o in observations]),
+            _joined([outputs.means[name] for name in names]),
+            _joined([outputs.scales[n] for n in names]) if first.name in outputs.scales else None,
+            own.models,
+            [level.count for level in noise],
+        )
+        indices = [self.unknowns.index[level.name] if level.name else None for level in noise]
+        return Column(likelihood, noise, names, indices, own)
+
+    def _general(self, o: Observation) -> General:
+        return General(
             o.additive.numpy(),
             self.outputs.means[o.name],
-            self.outputs.scales.get(o.name),
-        )
-        family, censored = FAMILIES[o.noise], o.data.censored
-        if family is NORMAL and censored is None:
-            own = self.errors.get(o.name, Alternatives())
-            likelihood = Gaussian(values, mean, scale, own.models)
-            if o.infers_sigma:
-                return Column(likelihood, o.sigma_prior, self.unknowns.index[o.sigma_name], own)
-            return Column(likelihood, o.stated_sigma or 1.0, None, own)
-        scale = scale or self._row_for(o.sigma_name, o.sigma)
-        shape = self._row_for(o.shape_name if o.shape else "", o.shape)
-        return Column(
-            General(
-                values, mean, scale, shape, family, None if censored is None else censored.numpy()
-            ),
-            1.0,
+            self.outputs.scales.get(o.name) or self._row_for(o.sigma_name, o.sigma),
+            self._row_for(o.shape_name if o.shape else "", o.shape),
+            FAMILIES[o.noise],
+            None if o.data.censored is None else o.data.censored.numpy(),
         )
 
     @cached_property
@@ -211,7 +188,7 @@ class Density:
             for model in np.unique(chosen).tolist():
                 own = slice(None) if (chosen == model).all() else chosen == model
                 total[own] += column.likelihood.log_likelihood(
-                    predicted[:, own], levels[own], model
+                    predicted[:, own], levels[:, own], model
                 )
                 total[own] += column.alternatives.log_priors[model]
         return np.where(np.isfinite(total), total, -np.inf)
@@ -219,49 +196,23 @@ class Density:
     def collapsed(
         self, v: ndarray, predicted: ndarray, generator: np.random.Generator
     ) -> tuple[ndarray, ndarray, ndarray]:
-        """The same summed over the error models, and with it z and a draw of those models.
-
-        In v, a noise level is counted in sds from its best value given the residuals, so that it is
-        nearly a standard normal whatever the other unknowns and the error model are.
-        """
+        """The same summed over the error models, and with it z and a draw of those models."""
         z, rows = v.copy(), np.arange(len(v))
         z[:, self.levels] = 0.0
         total, drawn = self.constant - np.square(z).sum(1) / 2, []
         for column in self.columns:
-            own, models = column.likelihood, range(len(column.likelihood.models))
-            if isinstance(column.level, Prior) and isinstance(own, Gaussian):
-                squares, rest = np.array(
-                    [np.broadcast_arrays(*own.squares(predicted, m)) for m in models]
-                ).swapaxes(0, 1)
-                best, sd = best_level(column.level, squares, len(own.values))
-                standard = best + sd * v[:, column.index]
-                level = column.level.value(torch.from_numpy(standard)).numpy()
-                terms = (
-                    rest
-                    - squares / (2 * level**2)
-                    - len(own.values) * np.log(level)
-                    + np.log(sd)
-                    - standard**2 / 2
-                )
-            else:
-                terms = np.array(
-                    [own.log_likelihood(predicted, column.levels(v), m) for m in models]
-                )
-            terms = np.where(
-                np.isfinite(terms),
-                terms + np.array(column.alternatives.log_priors)[:, None],
-                -np.inf,
-            )
+            terms, standard = column.collapsed(v, predicted)
+            terms = np.where(np.isfinite(terms), terms, -np.inf)
             total += log_sum_exp(terms)
             drawn.append((terms + generator.gumbel(size=terms.shape)).argmax(0))
-            if column.index is not None:
-                z[:, column.index] = standard[drawn[-1], rows]
+            for index, own in standard.items():
+                z[:, index] = own[drawn[-1], rows]
         return total, z, np.array(drawn).T
 
     @cached_property
     def levels(self) -> list[int]:
         """Which unknowns are noise levels that multiply a whole column's errors."""
-        return [column.index for column in self.columns if column.index is not None]
+        return [index for column in self.columns for *_, index in column.inferred]
 
     def shown(self, column: Column, until: ndarray | float) -> ndarray | None:
         if self.times is None or np.isinf(until).all():
@@ -272,13 +223,14 @@ class Density:
         """With each inferred noise level at its best."""
         w = w.copy()
         for column in self.columns:
-            if isinstance(column.level, Prior):
+            if column.inferred and isinstance(own := column.likelihood, Gaussian):
                 shown = self.shown(column, until)
-                squares = np.square(
-                    column.likelihood.working(predicted, np.ones(1), 0, shown).residual
-                ).sum(0)
-                count = len(column.likelihood.values) if shown is None else shown.sum(0)
-                w[:, column.index] = best_level(column.level, squares, count)[0]
+                squares, counts = (
+                    own.squares(own.errors(predicted, shown))[0],
+                    own.shown_counts(shown),
+                )
+                for part, prior, index in column.inferred:
+                    w[:, index] = best_level(prior, squares[part], counts[part])[0]
         return w
 
     def explained(self, predicted: ndarray, share: float) -> ndarray:
@@ -329,10 +281,16 @@ class Density:
         energy = energy.where(factor.isfinite().flatten(1).all(1), math.inf)
         return Quadratic(torch.from_numpy(x), factor[:, :-1, :-1], factor[:, :-1, -1], energy), w
 
-    def with_errors(self, errors: Mapping[str, Alternatives]) -> Density:
+    def with_errors(self, errors: ErrorModels) -> Density:
         other = Density(self.equations, self.resolution, errors, bool(self.outputs.fields))
         other._linearised = self._linearised
         return other
+
+
+def _joined(parts: Sequence[slice]) -> slice | ndarray:
+    if all(one.stop == other.start for one, other in pairwise(parts)):
+        return slice(parts[0].start, parts[-1].stop)
+    return np.concatenate([np.arange(part.start, part.stop) for part in parts])
 
 
 def factor_of(

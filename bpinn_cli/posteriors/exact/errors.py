@@ -1,4 +1,4 @@
-"""The error models of each column, chosen at a mode."""
+"""The error models of each set of sibling columns, chosen at a mode."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,11 +11,12 @@ from torch import Tensor
 from bpinn_cli.noise.error_draws import ErrorDraws
 from bpinn_cli.noise.evidence import Felt
 from bpinn_cli.noise.findings import Findings
-from bpinn_cli.noise.inferred import InferredColumn
+from bpinn_cli.noise.inferred import Siblings
 from bpinn_cli.noise.likelihoods import Gaussian, Working
-from bpinn_cli.noise.selection import MOST_MODELS, Selection, select
+from bpinn_cli.noise.selection import MOST_MODELS, Selection
 from bpinn_cli.numerics.qr import qr_factor
-from bpinn_cli.posteriors.exact.density import Alternatives, Density, factor_of
+from bpinn_cli.posteriors.exact.columns import Alternatives, ErrorModels
+from bpinn_cli.posteriors.exact.density import Density, factor_of
 from bpinn_cli.samplers.mixture import Mixture
 
 ROWS_A_DRAW = 6000
@@ -55,7 +56,7 @@ def under_other_models(density: Density, mode: ndarray, law: Mixture) -> Mixture
     for index, column in enumerate(density.columns):
         others, alternatives = [prior, *factors[:index], *factors[index + 1 :]], column.alternatives
         for model, share in list(enumerate(alternatives.shares))[1:]:
-            levels = column.levels(mode[None] + alternatives.shifts[model])
+            levels = column.levels(column.shifted(mode[None], np.array([model])))
             own = factor_of(column.likelihood.working(predicted, levels, model), slopes)
             factor = qr_factor(torch.cat([*others, *(part[0] for part in own)]).T).numpy()
             centre, root = law.centres[0].copy(), law.roots[0].copy()
@@ -71,7 +72,7 @@ def under_other_models(density: Density, mode: ndarray, law: Mixture) -> Mixture
 class Errors:
     def __init__(self, density: Density, is_wanted: bool) -> None:
         self.problem = density.problem
-        self.inferred = InferredColumn.all_of(self.problem) if is_wanted else {}
+        self.inferred = Siblings.all_of(self.problem) if is_wanted else {}
 
     def watched(self, density: Density) -> list[str]:
         index = density.unknowns.index
@@ -81,9 +82,9 @@ class Errors:
             if index[n] in density.active and n not in self.problem.each
         ]
 
-    def alternatives(self, selections: Mapping[str, Selection]) -> dict[str, Alternatives]:
+    def alternatives(self, selections: Mapping[str, Selection]) -> ErrorModels:
         return {
-            name: Alternatives(
+            self.inferred[name].names: Alternatives(
                 self.inferred[name].models(one), one.log_priors, one.shares, one.shifts
             )
             for name, one in selections.items()
@@ -92,71 +93,73 @@ class Errors:
     def select(
         self, density: Density, mode: ndarray, generator: np.random.Generator
     ) -> dict[str, Selection]:
-        """Each column in turn, with the others under their likeliest models so far.
+        """Each set of siblings in turn, with the others under their likeliest models so far.
 
-        All at once, two columns could each leave a shared pattern to the other.
+        All at once, two of them could each leave a shared pattern to the other.
         """
         active, (predicted, slopes) = density.active, density.linearise(mode[None])
-        scale, prior, factors = _factors(density, mode)
+        scale, prior, each = _factors(density, mode)
+        factors = [(c.names, factor) for c, factor in zip(density.columns, each, strict=True)]
         watched = np.searchsorted(
             active, [density.unknowns.index[name] for name in self.watched(density)]
         )
         selections = {}
-        for name, inferred in self.inferred.items():
-            index = inferred.index
-            own, level = density.columns[index].likelihood, density.columns[index].level
+        for name, siblings in self.inferred.items():
+            own = (column := density.column(names := siblings.names)).likelihood
             assert isinstance(own, Gaussian)
-            if inferred.is_overstated(errors := own.errors(predicted)[:, 0], level):
+            if siblings.is_overstated(errors := own.errors(predicted)[:, 0]):
                 continue
-            others = qr_factor(torch.cat([prior, *factors[:index], *factors[index + 1 :]]).T)
-            felt = Felt.of(factors[index], others, watched)
+            others = [pair for pair in factors if set(pair[0]).isdisjoint(names)]
+            felt = Felt.of(
+                torch.cat([factor for whose, factor in factors if set(whose) & set(names)]),
+                qr_factor(torch.cat([prior, *(factor for _, factor in others)]).T),
+                watched,
+            )
             moved = slopes[own.mean, :, 0] @ (scale[:, None] * felt.directions)
-            linear = felt.linear(
-                errors, moved / predicted[own.scale] if own.scale else moved, level
-            )
+            moved = moved if own.scale is None else moved / predicted[own.scale]
+            linear = felt.linear(errors, moved, siblings.levels)
             affordable = ROWS_A_DRAW / (len(errors) + len(density.unknowns.inner) ** 2 / 10)
-            selections[name] = select(
-                linear,
-                inferred.rows,
-                predicted[own.mean, 0],
-                inferred.is_additive and not own.scale,
-                int(np.clip(affordable, FEWEST_MODELS, MOST_MODELS)),
-                generator,
-            )
+            most = int(np.clip(affordable, FEWEST_MODELS, MOST_MODELS))
+            selections[name] = siblings.select(linear, predicted[own.mean, 0], most, generator)
             if name != list(self.inferred)[-1]:
-                best, w = inferred.models(selections[name])[0], mode[None].copy()
-                if (place := density.columns[index].index) is not None:
-                    w[:, place] = linear.verdict(best).z
-                levels = density.columns[index].levels(w)
-                working = replace(own, models=[best]).working(predicted, levels)
-                factors[index] = _factor(working, slopes, scale)
+                best, w = siblings.models(selections[name])[0], mode[None].copy()
+                z = linear.verdict(best).z
+                for part, _, index in column.inferred:
+                    w[:, index] = z[part]
+                working = replace(own, models=[best]).working(predicted, column.levels(w))
+                factors = [*others, (names, _factor(working, slopes, scale))]
         return selections
 
-    def draws(self, selections: Mapping[str, Selection], models: ndarray) -> dict[str, ErrorDraws]:
-        return {
-            name: ErrorDraws(one.forms, one.signal, models[:, self.inferred[name].index])
-            for name, one in selections.items()
-        }
+    def _chosen(self, density: Density, name: str, models: ndarray) -> ndarray:
+        """From the (draws, columns) error models of the posterior's draws."""
+        return models[:, [c.names for c in density.columns].index(self.inferred[name].names)]
+
+    def draws(
+        self, density: Density, selections: Mapping[str, Selection], models: ndarray
+    ) -> dict[str, ErrorDraws]:
+        draws: dict[str, ErrorDraws] = {}
+        for name, one in selections.items():
+            draws |= self.inferred[name].draws(one, self._chosen(density, name, models))
+        return draws
 
     def doubts(
         self, density: Density, findings: Mapping[str, Findings], mode: ndarray
     ) -> list[tuple[str, str]]:
         doubts = [doubt for found in findings.values() for doubt in found.doubts()]
-        for inferred in (self.inferred[name] for name in findings):
-            column = density.columns[inferred.index]
-            if isinstance(column.level, float):
+        for siblings in (self.inferred[name] for name in findings):
+            column = density.column(siblings.names)
+            if len(column.inferred) < len(column.noise):
                 own, predicted = column.likelihood, density.linearise(mode[None])[0]
-                white = own.working(predicted, np.array(column.level)).residual
-                doubts += inferred.excess(white[: len(own.values), 0])
+                white = own.working(predicted, column.levels(mode[None])).residual
+                doubts += siblings.excess(white[:, 0])
         return doubts
 
     def findings(
         self, density: Density, selections: Mapping[str, Selection], models: ndarray
     ) -> dict[str, Findings]:
-        """`models` are the (draws, columns) error models of the posterior's draws."""
         found = {}
         for name, one in selections.items():
-            inferred = self.inferred[name]
-            counts = np.bincount(models[:, inferred.index], minlength=len(one.forms))
-            found[name] = inferred.findings(one, counts / len(models), self.watched(density))
+            counts = np.bincount(self._chosen(density, name, models), minlength=len(one.forms))
+            shares = counts / len(models)
+            found[name] = self.inferred[name].findings(one, shares, self.watched(density))
         return found

@@ -81,10 +81,8 @@ def outer_roots(density: Density, at: Fit) -> ndarray:
         at.upper, identity, upper=True
     )
     for column in density.columns:
-        if isinstance(column.level, Prior):
-            roots[:, column.index, column.index] = level_sd(
-                column.level, w[:, column.index], len(column.likelihood.values)
-            )
+        for part, prior, index in column.inferred:
+            roots[:, index, index] = level_sd(prior, w[:, index], column.noise[part].count)
     return np.linalg.qr(roots[:, unknowns.outer].mT, mode="r").mT
 
 

@@ -5,7 +5,7 @@ Its predictions are linear, but its priors and its noise levels are exact. With 
 
     energy = |e|^2 / 2 + b' G b / 2,    b = (w - mode, 1),    w = location + scale e,
 
-where G sums the columns' Gram matrices, each over its own noise level squared. Given the outer
+where G sums a Gram matrix for each noise level, over that level squared. Given the outer
 unknowns, e is Gaussian with precision H = I + scale G scale.
 """
 
@@ -19,7 +19,8 @@ from scipy import sparse
 from torch import Tensor
 
 from bpinn_cli.noise.families import normal_log_density
-from bpinn_cli.noise.likelihoods import LOG_ROOT_TWO_PI
+from bpinn_cli.noise.level import slices
+from bpinn_cli.noise.likelihoods import LOG_ROOT_TWO_PI, Working
 from bpinn_cli.numerics.gauss_newton import least_squares
 from bpinn_cli.numerics.memory import BUDGET, batches
 from bpinn_cli.numerics.qr import cholesky_in_place, log_determinant
@@ -57,22 +58,30 @@ class Linearised:
         self.inner, self.outer, self.active = unknowns.inner, unknowns.outer, density.active
         self.among = np.searchsorted(self.active, self.inner)
         self.predicted, self.slopes = known or density.linearise(mode[None], until)
-        self.workings, self.counts, self.levels, grams, constants = [], [], [], [], []
+        self.workings: list[tuple[Working, list[slice]]] = []
+        self.levels, self.counts, self.constants = [], [], []
+        grams: list[Tensor] = []
+        self.firsts = []
+        """Where each column's Gram matrices start. They run through its levels for each model."""
         for column in density.columns:
             shown, level = density.shown(column, until), column.levels(mode[None])
+            parts = slices(own.count for own in column.noise)
+            is_shown = np.ones(parts[-1].stop) if shown is None else shown
+            self.counts.append(np.array([is_shown[part].sum() for part in parts]))
             self.levels.append(level)
-            self.counts.append(len(column.likelihood.values) if shown is None else int(shown.sum()))
+            self.firsts.append(len(grams))
+            # The rows of a scale or a shape come after those of the measurements.
+            parts[-1], constants = slice(parts[-1].start, None), []
             for model, log_prior in enumerate(column.alternatives.log_priors):
-                self.workings.append(
-                    working := column.likelihood.working(self.predicted, level, model, shown)
-                )
+                working = column.likelihood.working(self.predicted, level, model, shown)
+                self.workings.append((working, parts))
                 rows = np.hstack([working.apply(self.slopes)[..., 0], working.residual])
-                grams.append(torch.from_numpy(rows.T @ rows))
+                grams += [torch.from_numpy(rows[part].T @ rows[part]) for part in parts]
                 own = column.likelihood.log_likelihood(self.predicted, level, model, shown)[0]
-                constants.append(log_prior + own + float(grams[-1][-1, -1]) / 2)
-        self.grams, self.constants = torch.stack(grams), np.array(constants)
+                constants.append(log_prior + own + float(rows[:, -1] @ rows[:, -1]) / 2)
+            self.constants.append(np.array(constants))
+        self.grams = torch.stack(grams)
         self.inner_grams = self.grams[:, self.among[:, None], self.among].flatten(1).contiguous()
-        self.firsts = np.cumsum([0, *(len(c.alternatives.shares) for c in density.columns)])
 
     def batches(self, count: int) -> list[slice]:
         return batches(count, 2 * len(self.inner) ** 2 + self.grams[:, 0].numel(), BUDGET)
@@ -84,18 +93,15 @@ class Linearised:
         z = np.zeros((count, density.unknowns.size))
         z[:, self.outer] = outer
         for column, chosen in zip(density.columns, models.T, strict=True):
-            if column.index is not None:
-                # So that one proposal of the noise level suits every error model.
-                z[:, column.index] += np.array(column.alternatives.shifts)[chosen]
+            # So that one proposal of a noise level suits every error model.
+            z = column.shifted(z, chosen)
         weights = np.zeros((count, len(self.grams)))
         total = density.constant + len(self.inner) * LOG_ROOT_TWO_PI - np.square(z).sum(1) / 2
         for index, column in enumerate(density.columns):
-            ratio, own = (
-                self.levels[index] / column.levels(z),
-                self.firsts[index] + models[:, index],
-            )
-            weights[np.arange(count), own] = ratio**2
-            total += self.constants[own] + self.counts[index] * np.log(ratio)
+            ratios, chosen = self.levels[index] / column.levels(z), models[:, index]
+            own = self.firsts[index] + len(ratios) * chosen + np.arange(len(ratios))[:, None]
+            weights[np.arange(count), own] = ratios**2
+            total += self.constants[index][chosen] + self.counts[index] @ np.log(ratios)
         location, scale = density.unknowns.law(z)
         change = np.column_stack(
             [(location + scale * z - self.mode)[:, self.active], np.ones(count)]
@@ -145,12 +151,15 @@ class Linearised:
         coupled = of_mean @ gram[:-1, self.among]
         information = of_mean @ gram[:-1, :-1] @ of_mean.T - coupled @ spread @ coupled.T
         information += np.eye(len(outer)) + 2 * of_scale @ np.square(share) @ of_scale.T
-        for column, first, count in zip(density.columns, self.firsts, self.counts, strict=False):
-            of_level, weight = slopes(np.log(column.levels(z))), given.weights[0, first]
-            used = weight * float(self.inner_grams[first].numpy() @ spread.ravel())
-            squares = weight * float(b @ self.grams[first].numpy() @ b)
-            gradient += (squares + used - count) * of_level
-            information += 2 * max(count - used, squares) * np.outer(of_level, of_level)
+        for column, first, counts in zip(density.columns, self.firsts, self.counts, strict=True):
+            for own, (levels, count) in enumerate(
+                zip(column.levels(z), counts, strict=True), first
+            ):
+                of_level, weight = slopes(np.log(levels)), given.weights[0, own]
+                used = weight * float(self.inner_grams[own].numpy() @ spread.ravel())
+                squares = weight * float(b @ self.grams[own].numpy() @ b)
+                gradient += (squares + used - count) * of_level
+                information += 2 * max(count - used, squares) * np.outer(of_level, of_level)
         return gradient, information
 
     def laplace(self, iterations: int) -> tuple[ndarray, ndarray, float]:
@@ -200,7 +209,8 @@ class Linearised:
         density, z = self.density, self.draw(inner, noise)[0]
         location, scale = density.unknowns.law(z)
         slopes = self.slopes[:, self.among]
-        projections = [torch.from_numpy(working.apply(slopes)[..., 0]) for working in self.workings]
+        projections = [torch.from_numpy(one.apply(slopes)[..., 0]) for one, _ in self.workings]
+        places = slices(len(parts) for _, parts in self.workings)
         identity = torch.eye(len(self.inner), dtype=torch.float64)
 
         def equations(e: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
@@ -212,15 +222,16 @@ class Linearised:
             )
             changes = np.concatenate([slopes, (predicted - self.predicted)[:, None]], 1)
             pushed = e.new_zeros(len(e), len(self.inner), len(self.inner) + 1)
-            for working, projection, weights in zip(
-                self.workings, projections, inner.weights[rows].T, strict=True
+            for (working, parts), projection, place in zip(
+                self.workings, projections, places, strict=True
             ):
-                if (used := weights > 0).any():
+                weights = inner.weights[rows, place].T
+                if (used := weights[0] > 0).any():
                     moved = working.apply(changes[..., used])
                     moved[:, -1] += working.residual
-                    projected = torch.tensordot(
-                        projection, torch.from_numpy(moved * weights[used]), ([0], [0])
-                    )
+                    for part, weight in zip(parts, weights, strict=True):
+                        moved[part] *= weight[used]
+                    projected = torch.tensordot(projection, torch.from_numpy(moved), ([0], [0]))
                     pushed[used] += projected.permute(2, 0, 1)
             s = torch.from_numpy(scale[rows][:, self.inner])
             pushed *= s[..., None]

@@ -156,7 +156,7 @@ class Pooling:
             for model in np.unique(chosen).tolist():
                 own = chosen == model
                 total[:, own] += by_owner @ column.likelihood.by_row(
-                    predicted[:, own], levels[own], model
+                    predicted[:, own], levels[:, own], model
                 )
         lost = _membership(self.of_rows[: len(is_lost)], self.parts) @ is_lost
         return np.where(lost > 0, -np.inf, total)

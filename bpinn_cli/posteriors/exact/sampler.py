@@ -67,7 +67,9 @@ class ExactSampler:
         }
         targets = self._drawer(state).targets
         findings = self.errors.findings(targets.density, state.errors, state.answer.models)
-        details["errors"] = {name: found.summary() for name, found in findings.items()}
+        details["errors"] = {
+            name: own for found in findings.values() for name, own in found.summaries().items()
+        }
         with np.errstate(all="ignore"):
             doubts = [
                 *state.doubts,
@@ -76,7 +78,7 @@ class ExactSampler:
             ]
             outcome = conclude(targets, state.answer, state.emulator, state.draws, doubts, details)
         kept = state.answer.models[: len(outcome.standard)]
-        return replace(outcome, errors=self.errors.draws(state.errors, kept))
+        return replace(outcome, errors=self.errors.draws(targets.density, state.errors, kept))
 
     def _density(self, state: Progress) -> Density:
         if state.errors is not self._selections:

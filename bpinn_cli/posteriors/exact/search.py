@@ -239,7 +239,7 @@ def advance(
             search = replace(
                 search, points=points, anchors=density.unknowns.adopt(search.anchors, old)
             )
-            is_settled = is_settled and density.resolution == before and np.max(levels) < 2
+            is_settled = is_settled and density.resolution == before and np.vstack(levels).max() < 2
         if is_last or (any(before.edges) and not is_settled):
             density = density.at(
                 density.model.adapted(

@@ -1,7 +1,7 @@
 """Inferred errors for the network: each column's least squares, reshaped to match their average."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,9 +11,9 @@ from torch import Tensor
 
 from bpinn_cli.noise.error_draws import ErrorDraws
 from bpinn_cli.noise.evidence import Felt
-from bpinn_cli.noise.inferred import InferredColumn
+from bpinn_cli.noise.inferred import Siblings
 from bpinn_cli.noise.matching import Matched, matched
-from bpinn_cli.noise.selection import MOST_MODELS, PLAIN, Selection, select
+from bpinn_cli.noise.selection import MOST_MODELS, PLAIN, Selection
 from bpinn_cli.numerics.compression import Compression
 from bpinn_cli.numerics.memory import map_batches
 from bpinn_cli.numerics.qr import qr_factor
@@ -26,54 +26,57 @@ from bpinn_cli.solvers.network.terms import Term
 
 @dataclass(frozen=True)
 class Inferred:
-    """`reshaped` is None where the errors are plain beyond doubt.
+    """`reshaped` has one entry a column, or none where the errors are plain beyond doubt.
 
     `distance` is from the point that it was inferred at to its own best fit, in posterior sds.
     """
 
     selection: Selection
-    reshaped: Reshaped | None
+    reshaped: list[Reshaped]
     doubts: list[tuple[str, str]]
     distance: float = 0.0
 
 
 def infer_errors(
-    point: Linearisation, columns: Mapping[str, InferredColumn], generator: np.random.Generator
+    point: Linearisation, columns: Mapping[str, Siblings], generator: np.random.Generator
 ) -> dict[str, Inferred]:
-    """Each column in turn, with the others as they are in the point's system."""
-    found = {name: _inferred(point, column, generator) for name, column in columns.items()}
+    """Each set of siblings in turn, with the others as they are in the point's system."""
+    found = {name: _inferred(point, siblings, generator) for name, siblings in columns.items()}
     return {name: one for name, one in found.items() if one}
 
 
 def _inferred(
-    point: Linearisation, column: InferredColumn, generator: np.random.Generator
+    point: Linearisation, siblings: Siblings, generator: np.random.Generator
 ) -> Inferred | None:
-    system, index, observation = point.system, column.index, column.observation
-    posterior, level = system.posterior, observation.stated_sigma or observation.sigma_prior
-    term = posterior.independent(system.model)[index]
-    rows, sigma = _rows(point, term), point.numbers.sigmas[index]
+    system, indices = point.system, siblings.indices
+    posterior, sigmas = system.posterior, [float(point.numbers.sigmas[i]) for i in indices]
+    independent = posterior.independent(system.model)
+    terms = [independent[i].scaled(1 / sigma) for i, sigma in zip(indices, sigmas, strict=True)]
+    rows = torch.cat([_rows(point, term) for term in terms], 1)
     watched = system.size + np.arange(posterior.count)
-    felt = Felt.of(qr_factor(rows / sigma).cpu(), point.without(index).cpu(), watched)
-    directions, raw = torch.from_numpy(felt.directions).to(rows), posterior.data_terms(None)[index]
+    felt = Felt.of(qr_factor(rows).cpu(), point.without(indices).cpu(), watched)
+    directions = torch.from_numpy(felt.directions).to(rows)
 
-    def along_directions(part: slice) -> Tensor:
-        own = _rows(point, raw.subset(part))
-        return torch.cat([directions.T @ own[:-1], own[-1:]]).T.cpu()
+    def along_directions(raw: Term) -> Tensor:
+        def of_some(part: slice) -> Tensor:
+            own = _rows(point, raw.subset(part))
+            return torch.cat([directions.T @ own[:-1], own[-1:]]).T.cpu()
 
-    each = torch.cat(map_batches(along_directions, len(raw.points), 4 * system.size)).numpy()
-    errors = each[:, -1]
-    if column.is_overstated(errors, level):
+        return torch.cat(map_batches(of_some, len(raw.points), 4 * system.size))
+
+    each = torch.cat([along_directions(posterior.data_terms(None)[i]) for i in indices]).numpy()
+    if siblings.is_overstated(errors := each[:, -1]):
         return None
-    linear, signal = felt.linear(errors, each[:, :-1], level), errors + observation.additive.numpy()
-    selection = select(linear, column.rows, signal, column.is_additive, MOST_MODELS, generator)
-    models, doubts = column.models(selection), []
-    if isinstance(level, float):
-        fitted = errors + linear.slopes @ linear.verdict(models[0]).x
-        doubts = column.excess(models[0].whiten(fitted) / level)
+    linear = felt.linear(errors, each[:, :-1], siblings.levels)
+    signal = errors + torch.cat([o.additive for o in siblings.observations]).numpy()
+    selection = siblings.select(linear, signal, MOST_MODELS, generator)
+    models = siblings.models(selection)
+    fitted = errors + linear.slopes @ linear.verdict(models[0]).x
+    doubts = siblings.excess(models[0].whiten(fitted) / siblings.rows.by_row(np.array(sigmas)))
     if selection.forms == [PLAIN]:
-        return Inferred(selection, None, doubts)
+        return Inferred(selection, [], doubts)
     match = matched(linear, models, np.array(selection.shares))
-    return Inferred(selection, _reshaped(term, rows, directions, match), doubts, match.distance)
+    return Inferred(selection, _reshaped(terms, rows, directions, match), doubts, match.distance)
 
 
 def _rows(point: Linearisation, term: Term) -> Tensor:
@@ -83,39 +86,54 @@ def _rows(point: Linearisation, term: Term) -> Tensor:
     return system.rows(point.free[None], numbers, True)[1][0, :, -len(term.target) :]
 
 
-def _reshaped(term: Term, rows: Tensor, directions: Tensor, match: Matched) -> Reshaped:
-    """The matched rows along the felt directions, and the term's own, scaled, across the others.
+def _reshaped(
+    terms: Sequence[Term], rows: Tensor, directions: Tensor, match: Matched
+) -> list[Reshaped]:
+    """The matched rows along the felt directions, and the terms' own, scaled, across the others.
 
     Those others say nothing to first order, but keep what the data say of a nonlinear model.
+    Siblings measure one expression, so the first carries all the rows. The rest keep only what they
+    say of their own noise level.
     """
     count, residual = directions.shape[1], rows[-1]
+    measured, rest = torch.cat([term.target for term in terms]), sum(term.rest for term in terms)
     basis, upper = torch.linalg.qr(torch.cat([directions.T @ rows[:-1], rows]).T)
     felt, others = basis[:, :count], basis[:, count:]
     to_x = torch.linalg.solve_triangular(upper[:count, :count].T, felt, upper=False, left=False)
-    scale = math.sqrt(match.squares / (float((residual @ others).square().sum()) + term.rest))
+    scale = math.sqrt(match.squares[0] / (float((residual @ others).square().sum()) + rest))
     along, target = to_x @ torch.from_numpy(match.rows.T).to(rows), torch.from_numpy(match.target)
-    mixing = torch.cat([along, scale * others], 1)
-    target = torch.cat(
-        [(residual + term.target) @ along + target.to(rows), scale * term.target @ others]
+    target = torch.cat([(residual + measured) @ along + target.to(rows), scale * measured @ others])
+    parts = torch.cat([along, scale * others], 1).split([len(term.target) for term in terms])
+    mixing = torch.cat(
+        [
+            term.weights[:, None] * own if term.weights.dim() == 1 else term.weights @ own
+            for term, own in zip(terms, parts, strict=True)
+        ]
     )
-    weights = term.weights
-    mixing = weights[:, None] * mixing if weights.dim() == 1 else weights @ mixing
-    packed = Compression(term.points.cpu(), mixing.cpu(), target.cpu(), scale**2 * term.rest)
-    return Reshaped(packed, match.count)
+    points, zero = torch.cat([term.points for term in terms]).cpu(), rows.new_zeros(1).cpu()
+    packed = Compression(points, mixing.cpu(), target.cpu(), scale**2 * rest)
+    # Columns with the same stated sigma have one level between them.
+    spare = [0.0] * (len(terms) - len(match.counts))
+    squares, counts = match.squares.tolist() + spare, match.counts.tolist() + spare
+    return [Reshaped(packed, counts[0])] + [
+        Reshaped(Compression(points[:1], zero, zero, own), count)
+        for own, count in zip(squares[1:], counts[1:], strict=True)
+    ]
 
 
 def with_errors(
-    outcome: Outcome, columns: Mapping[str, InferredColumn], found: Mapping[str, Inferred]
+    outcome: Outcome, columns: Mapping[str, Siblings], found: Mapping[str, Inferred]
 ) -> Outcome:
     """With what was found, its doubts, and an error model for each draw of the fields."""
-    summaries, draws, doubts = {}, {}, list(outcome.doubts)
+    doubts = list(outcome.doubts)
+    summaries: dict[str, object] = {}
+    draws: dict[str, ErrorDraws] = {}
     for name, one in found.items():
         selection, shares = one.selection, np.array(one.selection.shares)
         findings = columns[name].findings(selection, shares, list(columns[name].problem.parameters))
-        summaries[name] = findings.summary()
+        summaries |= findings.summaries()
         doubts += findings.doubts() + one.doubts
-        chosen = _by_shares(shares, len(outcome.standard))
-        draws[name] = ErrorDraws(selection.forms, selection.signal, chosen)
+        draws |= columns[name].draws(selection, _by_shares(shares, len(outcome.standard)))
     details = outcome.details | {"errors": summaries}
     return replace(outcome, doubts=doubts, details=details, errors=draws)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from bpinn_cli.noise.inferred import InferredColumn
+from bpinn_cli.noise.inferred import Siblings
 from bpinn_cli.numerics.random import Random, spread
 from bpinn_cli.numerics.workers import map_in_processes
 from bpinn_cli.posteriors.network.collapsed import ChainState, Kernel, Path
@@ -45,7 +45,7 @@ class GaussianSampler:
         self.calibration, self.posterior, self.refine = calibration, calibration.posterior, refine
         self.settings = settings = calibration.settings
         infers_errors = settings.errors == "auto" and settings.model == "calibrated"
-        self.columns = InferredColumn.all_of(self.posterior.problem) if infers_errors else {}
+        self.columns = Siblings.all_of(self.posterior.problem) if infers_errors else {}
 
     def start(self) -> GaussianState:
         return GaussianState(stage="fitting", refinement=Refinement())
@@ -90,7 +90,11 @@ class GaussianSampler:
 
     def _under(self, errors: Mapping[str, Inferred]) -> GaussianPosterior:
         return self.posterior.with_reshaped(
-            {self.columns[name].index: one.reshaped for name, one in errors.items() if one.reshaped}
+            {
+                index: own
+                for name, one in errors.items()
+                for index, own in zip(self.columns[name].indices, one.reshaped, strict=False)
+            }
         )
 
     def _with_errors(self, state: GaussianState, system: System, random: Random) -> GaussianState:

@@ -84,11 +84,10 @@ class Linearisation:
         counts = [len(term.target) for term in self.system.data]
         return self.data[0, :, -sum(counts) :].split(counts, 1)
 
-    def without(self, index: int) -> Tensor:
-        """The QR factor of [Jacobian, residual] of all the rows but one observation's."""
-        observed = list(self._observed_rows)
-        unobserved = self.data[0, :, : -sum(rows.shape[1] for rows in observed)]
-        del observed[index]
+    def without(self, indices: Sequence[int]) -> Tensor:
+        """The QR factor of [Jacobian, residual] of all the rows but these observations'."""
+        unobserved = self.data[0, :, : -sum(rows.shape[1] for rows in self._observed_rows)]
+        observed = [rows for index, rows in enumerate(self._observed_rows) if index not in indices]
         return qr_factor(torch.cat([*self._priors, unobserved, *observed], 1))
 
     @cached_property
