@@ -302,8 +302,8 @@ class Unknowns:
                 np.abs(1e-6 * here[name] / (there[name] - here[name])), nan=1.0, posinf=1.0
             )
             steps[..., index] = np.clip(1e-4 * own, 1e-9, 1e-6) + 1e-10 * np.minimum(own, 1e8)
-        for name, own in self.coefficients.items():
-            steps[..., own] *= self.priors.functions[name].unit
+        for name, terms in self.coefficients.items():
+            steps[..., terms] *= self.priors.functions[name].unit
         return steps
 
     def adopt(self, z: ndarray, other: Unknowns) -> ndarray:
