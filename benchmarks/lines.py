@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -52,46 +53,45 @@ PROBLEMS: dict[str, Callable[[Path], Path]] = {
 }
 
 
-def _short_names(estimates: dict[str, Row]) -> dict[str, Row]:
-    return {name.partition("_")[0]: own for name, own in estimates.items()}
+def _peer(task: str, name: str, data: Path, start: dict[str, float], *numbers: int) -> Row:
+    started = time.perf_counter()
+    found = peer("method_of_lines.py", task, name, data, json.dumps(start), *map(str, numbers))
+    return found | {"whole": time.perf_counter() - started}
 
 
-def beside(name: str) -> Iterator[Row]:
-    """The peer starts at our answer, and the search for its grid is not timed."""
+def beside(name: str) -> Row:
+    """Our slowest seed beside one run of the peer, which starts at our answer."""
     with tempfile.TemporaryDirectory() as folder:
-        problem, cells = PROBLEMS[name](Path(folder)), None
+        problem, fits, wholes = PROBLEMS[name](Path(folder)), [], []
         for seed in SEEDS:
             keys = {"errors": "independent", "seed": seed}
-            fit = fit_alone(problem, LIMIT, **keys)
-            whole = whole_command(problem, Path(folder) / f"run{seed}", LIMIT, **keys)
-            ours = _short_names(fit["parameters"])
-            start = json.dumps({key: own["mean"] for key, own in ours.items()})
-            task = (name, problem.with_name("data.csv"), start)
-            cells = cells or peer("method_of_lines.py", "grid", *task)["cells"]
-            started = time.perf_counter()
-            theirs = peer("method_of_lines.py", "sample", *task, str(cells), str(seed))
-            their_whole = time.perf_counter() - started
-            laws = {key: (own["mean"], own["sd"]) for key, own in ours.items()}
-            yield {
-                "problem": f"`{name}`",
-                "cells": cells,
-                "gradients": theirs["gradients"],
-                "R-hat": f"{theirs['rhat']:.3f}",
-                **Answer(laws).distances(theirs["parameters"]),
-                "NUTS": theirs["seconds"],
-                "our fit": fit["seconds"],
-                "our ESS": round(min(own["ess"] for own in ours.values())),
-                "times sooner": theirs["seconds"] / fit["seconds"],
-                "whole script": their_whole,
-                "whole command": whole["seconds"],
-                "times sooner, whole": their_whole / whole["seconds"],
-            }
+            fits.append(fit_alone(problem, LIMIT, **keys))
+            wholes.append(whole_command(problem, Path(folder) / f"run{seed}", LIMIT, **keys))
+        fit, whole = (max(runs, key=itemgetter("seconds")) for runs in (fits, wholes))
+        # The peer calls the noise level `sigma`, whatever its column.
+        ours = {key.partition("_")[0]: own for key, own in fit["parameters"].items()}
+        task = (name, problem.with_name("data.csv"), {key: ours[key]["mean"] for key in ours})
+        cells = _peer("grid", *task)["cells"]
+        theirs = _peer("sample", *task, cells, SEEDS[0])
+    laws = {key: (own["mean"], own["sd"]) for key, own in ours.items()}
+    return {
+        "problem": f"`{name}`",
+        "cells": cells,
+        "gradients": theirs["gradients"],
+        "R-hat": f"{theirs['rhat']:.3f}",
+        **Answer(laws).distances(theirs["parameters"]),
+        "NUTS": theirs["seconds"],
+        "our fit": fit["seconds"],
+        "our ESS": round(min(own["ess"] for own in ours.values())),
+        "times sooner": theirs["seconds"] / fit["seconds"],
+        "whole script": theirs["whole"],
+        "whole command": whole["seconds"],
+        "times sooner, whole": theirs["whole"] / whole["seconds"],
+    }
 
 
 def lines() -> Iterator[Row]:
-    for name in PROBLEMS:
-        if name != "sand_column" or DATA in os.environ:
-            yield from beside(name)
+    return (beside(name) for name in PROBLEMS if name != "sand_column" or DATA in os.environ)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """What a user would write by hand: the method of lines in diffrax, under NumPyro's NUTS.
 
-Space has central differences, time has Tsit5 at a loose tolerance, and gradients are taken forward,
+Space has central differences, time has Tsit5, and gradients are taken forward,
 which is quickest for so few parameters. Each of two cores has a chain, which starts at the answer.
+It moves in units of the priors, with a dense mass matrix and a short warm-up of shallow trees.
 
     method_of_lines.py grid PROBLEM DATA.csv START.json
     method_of_lines.py sample PROBLEM DATA.csv START.json CELLS SEED
@@ -23,11 +24,13 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
+from jax.scipy.special import ndtr, ndtri
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
 CHAINS = jax.device_count()
 WARM_UP, BLOCK, ESS = 300, 50, 1000
-TOLERANCE = 1e-4
+TOLERANCE = 1e-7
+"""Stability sets the steps, so it costs little. At 1e-4 the gradients are too rough for NUTS."""
 CELLS = sorted(first * 2**doublings for first in (8, 12) for doublings in range(8))
 TOLERATED_SHIFT = 0.2
 """In posterior sd: what bpinn's own benchmarks count as the same posterior."""
@@ -138,26 +141,33 @@ def sample(
 ) -> dict[str, object]:
     """Until the least ESS is enough. `seconds` has the warm-up, and no compiling."""
     predict, spread = forward(equation, data, cells), data[:, 2].std()
+    priors = equation.priors | {"sigma": dist.LogUniform(1e-4 * spread, 10 * spread)}
 
-    def model() -> None:
-        values = {name: numpyro.sample(name, prior) for name, prior in equation.priors.items()}
-        sigma = numpyro.sample("sigma", dist.LogUniform(1e-4 * spread, 10 * spread))
-        errors = dist.Normal(0, sigma, validate_args=False)
-        numpyro.sample("errors", errors, obs=data[:, 2] - predict(values))
+    def values_at(standard: Array) -> Values:
+        return {name: priors[name].icdf(ndtr(z)) for name, z in zip(priors, standard, strict=True)}
+
+    def energy(standard: Array) -> Array:
+        values = values_at(standard)
+        sigma = values.pop("sigma")
+        errors = (data[:, 2] - predict(values)) / sigma
+        return (standard @ standard + errors @ errors) / 2 + len(data) * jnp.log(sigma)
 
     kernel = numpyro.infer.NUTS(
-        model,
+        potential_fn=energy,
+        step_size=1e-3,
         dense_mass=True,
+        regularize_mass_matrix=False,
+        max_tree_depth=(5, 10),
         forward_mode_differentiation=True,
-        init_strategy=numpyro.infer.init_to_value(values=start),
     )
     keys = jax.random.split(jax.random.PRNGKey(seed), CHAINS)
-    first = kernel.init(keys[0], WARM_UP, model_args=(), model_kwargs={})
+    point = ndtri(jnp.array([prior.cdf(start[name]) for name, prior in priors.items()]))
+    first = jax.jit(lambda: kernel.init(keys[0], WARM_UP, point))()
     states = jax.tree.map(lambda x: np.stack([x] * CHAINS), first)._replace(rng_key=keys)
 
     def transition(state: numpyro.infer.hmc.HMCState, _: None) -> tuple:
         state = kernel.sample(state, (), {})
-        return state, (kernel.postprocess_fn((), {})(state.z), state.num_steps)
+        return state, (values_at(state.z), state.num_steps)
 
     block = jax.pmap(lambda state: jax.lax.scan(transition, state, length=BLOCK))
     block = block.lower(states).compile()
