@@ -16,8 +16,6 @@ from bpinn_cli.cli.hydra_core import CONFIG, initialised
 from bpinn_cli.cli.messages import warn
 from bpinn_cli.cli.overrides import explain, for_hydra, for_problem_file
 from bpinn_cli.cli.plan import Combination, plan
-from bpinn_cli.cli.request import Request, out_folder
-from bpinn_cli.cli.task import NO_GPU, environment
 from bpinn_cli.errors import InputError
 
 NOT_OK = 3
@@ -55,6 +53,9 @@ def _show(arguments: list[str]) -> None:
 
 
 def _run(arguments: list[str], started: float) -> int:
+    from bpinn_cli.cli.request import Request, out_folder
+    from bpinn_cli.cli.task import NO_GPU, environment
+
     parser = argparse.ArgumentParser("bpinn run", add_help=False)
     parser.add_argument(*SWEEP_FLAGS, action="store_true")
     parser.add_argument("-cd", "--config-dir", type=Path)
