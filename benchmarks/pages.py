@@ -36,13 +36,17 @@ def _shown(value: object) -> str:
 def fill(
     name: str, rows: Sequence[Mapping[str, object]], seconds: float, docs: Path = DOCS
 ) -> None:
-    """Rewrite each block of that name. A benchmark that was skipped leaves its block as it is."""
+    """A benchmark that was skipped leaves its block as it is."""
     if not rows:
         return
     taken = f"{seconds / 60:.0f} minutes" if seconds > 90 else f"{seconds:.0f} s"
     stamp = f"Measured on {date.today()} in {taken}, on {_machine()}."
-    block = f"<!-- bench {name} -->\n{markdown(rows)}\n{stamp}\n<!-- end -->"
-    for page in docs.glob("*.md"):
+    rewrite(name, f"{markdown(rows)}\n{stamp}\n", docs)
+
+
+def rewrite(name: str, text: str, docs: Path = DOCS) -> None:
+    block = f"<!-- bench {name} -->\n{text}<!-- end -->"
+    for page in (*docs.glob("*.md"), *docs.parent.glob("README.md")):
         old = page.read_text("utf-8")
         if (new := BLOCK.sub(lambda one: block if one[1] == name else one[0], old)) != old:
             page.write_text(new, "utf-8")

@@ -2,7 +2,7 @@
 .PHONY: bench bench-exact
 
 # Each fills its tables in docs/. To repeat some: make bench BENCHMARKS="lines exact:cases"
-BENCHMARKS = startup exact lines textbook maps direct samplers paths workers
+BENCHMARKS = examples startup exact lines textbook maps direct samplers paths workers
 
 BPINN_PEERS ?= .venv-peers
 BPINN_STAN ?= .stan

@@ -29,6 +29,8 @@ SHORT = (
     *("chains=1", "draws=12", "sampler.searches=1", "sampler.fit_steps=2", "sampler.burn_in=0"),
     *("sampler.thinning=1", "physics.points=200"),
 )
+WHOLE = ("out=heat/run", "out=tank/run")
+"""The README's run and the tutorial's, which must end `ok` as they are written."""
 SHORT_BY_FOLDER = {}
 """A command that goes on in a folder must have the settings that began it."""
 STARTER = "starter/problem.yaml"
@@ -68,7 +70,7 @@ def run_bpinn(words):
         run_bpinn(["run", "problem=FILE", "out=finished"])
     names = PLACEHOLDERS | {"DIR": "new" if words[0] == "init" else "finished"}
     words = [names.get(word, word) for word in words[: [*words, ">"].index(">")]]
-    is_whole = "out=bar/run" in words
+    is_whole = any(word in WHOLE for word in words)
     short = [*SHORT] if words[0] == "run" and not is_whole and "-p" not in words else []
     if folder := next((word for word in words if word.startswith("out=")), None):
         short = SHORT_BY_FOLDER.setdefault((Path.cwd(), folder), short)
