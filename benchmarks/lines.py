@@ -1,12 +1,10 @@
 """bpinn beside the method of lines under NUTS, on three PDEs: python -m benchmarks.lines"""
 
 import json
-import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from operator import itemgetter
 from pathlib import Path
 
@@ -15,9 +13,9 @@ from numpy import ndarray, pi
 
 from benchmarks.common import Row, main, peer
 from benchmarks.exact.answers import Answer
-from benchmarks.exact.commands import DATA, fit_alone, reference_folder, whole_command
+from benchmarks.exact.commands import fit_alone, whole_command
 from benchmarks.textbook import in_space
-from benchmarks.textbook.cases import Case, grid
+from benchmarks.textbook.cases import Case, grid, marched
 
 HERE = Path(__file__).parent
 SEEDS, LIMIT = (1, 2), 120
@@ -31,26 +29,34 @@ def burgers(t: ndarray, x: ndarray, a: float, nu: float) -> list[ndarray]:
     return [-(np.sin(places) * shares).sum(1) / shares.sum(1)]
 
 
-BURGERS = Case(
-    burgers,
-    grid(np.linspace(0.05, 1, 20), x=np.linspace(-0.95, 0.95, 20)),
-    {"a": 1, "nu": 0.02},
-    {"u": 0.02},
-)
+def fisher(t: ndarray, x: ndarray, D: float, r: float) -> list[ndarray]:
+    """By a series of cosines."""
+    nodes, waves = np.linspace(0, 15, 96), np.arange(96) * pi / 15
+    series = np.linalg.inv(basis := np.cos(np.outer(nodes, waves)))
+    second, (times, moment) = -basis * waves**2 @ series, np.unique(t, return_inverse=True)
+
+    def rates(_: float, *state: float) -> ndarray:
+        u = np.array(state)
+        return D * second @ u + r * u * (1 - u)
+
+    terms = series @ marched(rates, 0.5 * np.exp(-(nodes**2)), times)
+    return [(np.cos(np.outer(waves, x)) * terms[:, moment]).sum(0)]
 
 
-def _simulated(case: Case, source: Path, folder: Path) -> Path:
-    case.table(np.random.default_rng(1)).to_csv(folder / "data.csv", index=False)
-    return shutil.copyfile(source, folder / "problem.yaml")
-
-
-PROBLEMS: dict[str, Callable[[Path], Path]] = {
-    "consolidation": partial(
-        _simulated, in_space.CASES[0], HERE / "textbook/problems/consolidation.yaml"
-    ),
-    "burgers": partial(_simulated, BURGERS, HERE / "peers/burgers.yaml"),
-    "sand_column": lambda folder: reference_folder("sand_column") / "problem.yaml",
+FISHER = grid(np.linspace(0.5, 8, 16), x=np.linspace(0.5, 14.5, 15))
+BURGERS = grid(np.linspace(0.05, 1, 20), x=np.linspace(-0.95, 0.95, 20))
+PROBLEMS = {
+    "consolidation": (in_space.CASES[0], "textbook/problems"),
+    "fisher": (Case(fisher, FISHER, {"D": 0.5, "r": 1}, {"u": 0.03}), "peers"),
+    "burgers": (Case(burgers, BURGERS, {"a": 1, "nu": 0.02}, {"u": 0.02}), "peers"),
 }
+"""What simulates the data, and where the problem file is."""
+
+
+def written(name: str, folder: Path) -> Path:
+    case, place = PROBLEMS[name]
+    case.table(np.random.default_rng(1)).to_csv(folder / "data.csv", index=False)
+    return shutil.copyfile(HERE / place / f"{name}.yaml", folder / "problem.yaml")
 
 
 def _peer(task: str, name: str, data: Path, start: dict[str, float], *numbers: int) -> Row:
@@ -62,7 +68,7 @@ def _peer(task: str, name: str, data: Path, start: dict[str, float], *numbers: i
 def beside(name: str) -> Row:
     """Our slowest seed beside one run of the peer, which starts at our answer."""
     with tempfile.TemporaryDirectory() as folder:
-        problem, fits, wholes = PROBLEMS[name](Path(folder)), [], []
+        problem, fits, wholes = written(name, Path(folder)), [], []
         for seed in SEEDS:
             keys = {"errors": "independent", "seed": seed}
             fits.append(fit_alone(problem, LIMIT, **keys))
@@ -91,7 +97,7 @@ def beside(name: str) -> Row:
 
 
 def lines() -> Iterator[Row]:
-    return (beside(name) for name in PROBLEMS if name != "sand_column" or DATA in os.environ)
+    return map(beside, PROBLEMS)
 
 
 if __name__ == "__main__":

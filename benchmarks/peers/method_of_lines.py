@@ -53,10 +53,8 @@ def _consolidation(p: Array, h: float, cv: Array, load: Array) -> Array:
     return jnp.pad(cv * jnp.diff(jnp.append(p, p[-2]), 2) / h**2, (1, 0))
 
 
-def _column(u: Array, h: float, v: Array, D: Array) -> Array:
-    inlet = u[1] + 2 * h * v * (1 - u[0]) / D
-    u = jnp.concatenate([inlet[None], u, u[-2:-1]])
-    return D * jnp.diff(u, 2) / h**2 - v * (u[2:] - u[:-2]) / (2 * h)
+def _fisher(u: Array, h: float, D: Array, r: Array) -> Array:
+    return D * jnp.diff(jnp.pad(u, 1, "reflect"), 2) / h**2 + r * u * (1 - u)
 
 
 def _burgers(u: Array, h: float, a: Array, nu: Array) -> Array:
@@ -71,11 +69,11 @@ EQUATIONS = {
         _consolidation,
         size=100,
     ),
-    "sand_column": Equation(
-        (0, 30),
-        {"v": dist.LogNormal(np.log(2), 1), "D": dist.LogNormal(np.log(0.3), 1.5)},
-        lambda x, **_: jnp.zeros_like(x),
-        _column,
+    "fisher": Equation(
+        (0, 15),
+        {"D": dist.LogNormal(0, 1), "r": dist.LogNormal(0, 1)},
+        lambda x, **_: 0.5 * jnp.exp(-(x**2)),
+        _fisher,
     ),
     "burgers": Equation(
         (-1, 1),
