@@ -7,6 +7,7 @@ import pytest
 from scipy import special
 from support import with_data
 
+from bpinn_cli.numerics.sparse_systems import Pattern
 from bpinn_cli.solvers.exact.description import describe_solver
 from bpinn_cli.solvers.exact.model import Equations, Model, Output
 from bpinn_cli.solvers.exact.structure import Unsuitable
@@ -232,6 +233,102 @@ def test_values_and_slopes_match_a_closed_form(tmp_path, case):
     np.testing.assert_allclose(model.predict(w, leader=w[0]), expected, atol=3e-4 * size)
 
 
+def model_of(folder, text, of, count):
+    problem = problem_of(folder, text, of)
+    equations, points = Equations(problem), problem.domain.interior.sobol(count)
+    resolution = replace(equations.first_resolution(), time_tolerance=1e-5)
+    return Model(equations, resolution, [Output(0, problem.observations[0].of, points, {})], 500)
+
+
+def assert_same(found, expected, share):
+    """Values, and slopes in each unknown, whose errors no step controls."""
+    for one, other, allowed in zip(found, expected, (share, 10 * share), strict=True):
+        assert (np.abs(one - other).max(0) <= allowed * np.abs(other).max(0) + 1e-8).all()
+
+
+@pytest.mark.parametrize(
+    ("equation", "of"),
+    [("div(c*grad(u)) + 9*k*u_x = -1", "u"), ("div(c*(1 + u^2)*grad(u)) = -9", "c*u_x + u^2")],
+)
+@np.errstate(all="ignore")
+def test_adjoints_give_the_slopes_of_forward_substitutions(tmp_path, monkeypatch, equation, of):
+    text = (
+        BOX + f"fields: {{u: [x, y], c: {{of: [x, y], positive: true}}}}\nequations: [{equation}]\n"
+    )
+    text += given(("x = 0", "u = k*y"), ("[y = 0, y = 1]", "c*normal_diff(u) = -u"))
+    model = model_of(tmp_path, text, f"{of} + at(u, x=k*x/2)", 4)
+    z = 0.3 * np.random.default_rng(0).standard_normal((2, model.unknowns.size))
+    asked = model.unknowns.centred(z), model.influences[0]
+    substitutions, factor = [], Pattern.factor
+
+    def counted(*given):
+        solve = factor(*given)
+        return lambda right: substitutions.append(right.shape[1]) or solve(right)
+
+    monkeypatch.setattr(Pattern, "factor", counted)
+    adjoint = model.linearise(*asked)
+    assert max(substitutions) == 4
+    monkeypatch.setattr("bpinn_cli.solvers.elements.solver.FACTORISATION", np.inf)
+    assert_same(adjoint, model.linearise(*asked), 1e-6)
+    assert max(substitutions) > 60
+
+
+HEAT = IN_TIME + "equations: [u_t = k*laplacian(u)/5]\n"
+REDUCED = {
+    "a start that clashes": HEAT + given(("boundary", "u = 0"), ("t = 0", "u = k")),
+    "nothing at all": HEAT + given(("[boundary, t = 0]", "u = 0")),
+    "a boundary that swings, and a flux that is switched on": HEAT
+    + given(
+        ("x = 0", "u = y*sin(20*k*t)"),
+        ("elsewhere", "normal_diff(u) = x*step(t - k/5) - u"),
+        ("t = 0", "u = 0"),
+    ),
+    "transport, and growth": IN_TIME
+    + "equations: ['u_t + 2*k*u_x = laplacian(u)/50 + 8*u + exp(-50*(x - 0.2)^2)*(1 + t)']\n"
+    + given(("[x = 0, t = 0]", "u = 0"), ("elsewhere", "normal_diff(u) = 0")),
+    "a small field with no rate, and one that does not diffuse": IN_TIME.replace(
+        "y]}\n", "y], v: [t, x, y], w: [t, x, y]}\n"
+    )
+    + "equations: ['u_t = laplacian(u)/5 + 1e9*v - w_t', '1e9*laplacian(v) = k*u', 'u - w = w_t']\n"
+    + given(("boundary", "[u = 0, v = 1e-9*x]"), ("t = 0", f"[u = {HUMP}, w = 0]")),
+}
+
+
+@pytest.mark.parametrize(
+    "case", [*[*REDUCED][:2], *(pytest.param(c, marks=pytest.mark.slow) for c in [*REDUCED][2:])]
+)
+@np.errstate(all="ignore")
+def test_a_reduced_basis_gives_the_steps_on_the_mesh(tmp_path, case):
+    model, w = model_of(tmp_path, REDUCED[case], "u", 60), np.array([[0.3], [-2.0]])
+    assert not model.adapted(w).is_stiff
+    whole = model.at(replace(model.resolution, is_stiff=True))
+    assert_same(model.linearise(w, np.array([0])), whole.linearise(w, np.array([0])), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("source", "most"), [("exp(-9*(x - k*t)^2)", 200), ("k*u_t*t", 200), ("k", 4)]
+)
+@np.errstate(all="ignore")
+def test_what_a_few_vectors_cannot_hold_is_marched_on_the_mesh(tmp_path, monkeypatch, source, most):
+    monkeypatch.setattr("bpinn_cli.numerics.subspaces.MOST_VECTORS", most)
+    text = IN_TIME + f"equations: [u_t = laplacian(u) + {source}]\n"
+    model = model_of(tmp_path, text + given(("[boundary, t = 0]", "u = 0")), "u", 1)
+    assert model.adapted(np.zeros((1, 1)), 1e-3).is_stiff
+
+
+@np.errstate(all="ignore")
+def test_missing_conditions_have_the_same_slopes_by_matrices(tmp_path, monkeypatch):
+    model = model_of(
+        tmp_path, HEAT + given(("[x = 1, y = 0, y = 1]", "normal_diff(u) + u = k")), "u", 20
+    )
+    model = model.at(replace(model.resolution, time_tolerance=1e-2))
+    z = 0.1 * np.random.default_rng(0).standard_normal((1, model.unknowns.size))
+    asked = model.unknowns.centred(z), model.influences[0][::6]
+    by_matrices = model.linearise(*asked)
+    monkeypatch.setattr("bpinn_cli.solvers.elements.system.FEW", np.inf)
+    assert_same(by_matrices, model.linearise(*asked), 1e-6)
+
+
 @pytest.mark.parametrize(
     ("text", "missing", "surplus"),
     [
@@ -246,7 +343,7 @@ def test_missing_and_surplus_conditions_are_found(tmp_path, text, missing, surpl
     assert len(structure.surplus) == surplus
     for one, name in zip(structure.missing, missing, strict=True):
         assert one.name.startswith(name)
-        assert ("network" if structure.time else f"  {one.name}: ") in describe_solver(problem)
+        assert f"  {one.name}: " in describe_solver(problem)
 
 
 @pytest.mark.parametrize(

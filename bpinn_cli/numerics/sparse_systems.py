@@ -48,7 +48,7 @@ class Pattern:
     def matrix(self, entries: ndarray) -> sparse.csc_array:
         return sparse.csc_array((entries, self.rows, self._starts), (self.size,) * 2)
 
-    def factor(self, entries: ndarray) -> Solve:
+    def factor(self, entries: ndarray, is_transposed: bool = False) -> Solve:
         """For (size, columns) right-hand sides. A singular matrix gives NaN."""
         # Pivoting compares rows, which come in any units.
         scales = 1 / np.bincount(self.rows, np.abs(entries), self.size)
@@ -64,6 +64,8 @@ class Pattern:
             )
         except RuntimeError, ValueError:
             return lambda right: right * np.nan
+        if is_transposed:
+            return lambda right: lu.solve(right, "T") * scales[:, None]
         return lambda right: lu.solve(right * scales[:, None])
 
 

@@ -18,6 +18,7 @@ from bpinn_cli.posteriors.exact.density import Density
 from bpinn_cli.posteriors.exact.fitting import Fit, fit, has_population, retuned
 from bpinn_cli.samplers.modes import Descent, promising, spread_over_prior
 from bpinn_cli.solvers.exact.solver import Resolution
+from bpinn_cli.solvers.exact.structure import Structure
 from bpinn_cli.solvers.exact.unknowns import BROAD, Vague
 
 SECONDS_A_STEP = 0.06
@@ -82,6 +83,8 @@ def begin(density: Density, attempt: int, random: Random) -> Search | None:
     count = int(np.clip(affordable, FEWEST_STARTS * (1 + attempt), MOST_STARTS * 2**attempt))
     if unknowns.coefficients.keys() - density.problem.fields:
         # Without its missing conditions, a point's fit says too little to screen by.
+        if all(_diffuses(structure) for structure in density.equations.structures):
+            window = math.inf
         z = _spread(density, count, random)[0]
         predicted = density.predict(w := unknowns.centred(z), until=window)
         energies = density.energy(z, predicted, window)
@@ -104,6 +107,12 @@ def begin(density: Density, attempt: int, random: Random) -> Search | None:
     return _started(
         density, w[chosen], z[chosen], predicted[:, chosen[:1]], until.min(initial=math.inf), until
     )
+
+
+def _diffuses(structure: Structure) -> bool:
+    """Linearly in a plane, where it has no phase to lose and a window costs much."""
+    is_linear = bool(structure.planar and structure.planar.is_linear)
+    return is_linear and all(state.time_order < 2 for state in structure.states)
 
 
 def _started(

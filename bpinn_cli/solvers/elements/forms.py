@@ -49,7 +49,10 @@ class Form:
             if part != 0 or len(terms) == 1
         }
         self.tests, parts = list(held), list(held.values())
+        self.parts = parts
         self.jets, self.givens = setting.state_jets(*parts), Givens(setting, parts)
+        names = {symbol.name for part in parts for symbol in part.free_symbols}
+        self.given = names - {jet.symbol.name for jet in self.jets}
         slopes = {
             (test, jet): slope
             for test, part in held.items()
@@ -144,9 +147,9 @@ class Placed:
     def value(self, values: Values) -> list[ndarray | float]:
         return self.form.value(values)
 
-    def add_integrals(self, values: Values, total: ndarray) -> None:
-        """To the rows of `total`, which is (n, S, C, G)."""
-        for (field, axes), value in zip(self.form.tests, self.value(values), strict=True):
+    def add_integrals(self, parts: Sequence[ndarray | float], total: ndarray) -> None:
+        """Of a part for each test, to the rows of `total`, which is (n, S, C, G)."""
+        for (field, axes), value in zip(self.form.tests, parts, strict=True):
             value = self.sites.weights.reshape(-1, 1, 1, 1) * value
             found = self._tests[axes] @ value.reshape(len(value), -1)
             total[self.layout.own(field)] += found.reshape(-1, *value.shape[1:])

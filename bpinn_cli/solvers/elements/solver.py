@@ -15,10 +15,13 @@ from bpinn_cli.problem.language.calculus import inputs_in, normal_symbol
 from bpinn_cli.problem.language.formula import ArrayFormula
 from bpinn_cli.problem.language.functions import sign
 from bpinn_cli.solvers.elements import adaptation
+from bpinn_cli.solvers.elements.adjoints import AdjointSolution
 from bpinn_cli.solvers.elements.forms import Form, Placed, coordinates_at
 from bpinn_cli.solvers.elements.layout import PlaneLayout
+from bpinn_cli.solvers.elements.loads import Inseparable, Loads
 from bpinn_cli.solvers.elements.meshing import boundary_sides
 from bpinn_cli.solvers.elements.queries import PlaneQuery
+from bpinn_cli.solvers.elements.reduced import MOST_SEEDS, Reduction
 from bpinn_cli.solvers.elements.sites import Sites
 from bpinn_cli.solvers.elements.system import Forms, PlaneSystem
 from bpinn_cli.solvers.elements.triangulation import Triangulation
@@ -33,6 +36,8 @@ from bpinn_cli.solvers.exact.typical import Typical
 
 WAVES = 0.8
 """Of an unknown function's shortest wave, how many a triangle may span."""
+FACTORISATION = 25
+"""About what one costs, in substitutions."""
 
 
 class Projection:
@@ -96,18 +101,69 @@ class PlaneSolver(Solver):
     def marcher(self) -> Marcher:
         return Marcher(self.layout, self.typical, Projection(self.layout))
 
+    @cached_property
+    def loads(self) -> Loads | None:
+        """If the equations are linear, of first order in time, and do not change."""
+        is_plain = self.layout.depth == 1 and not self.setting.problem.events
+        if not (is_plain and all(form.is_constant for form in self.forms.all)):
+            return None
+        try:
+            return Loads(self.forms.all)
+        except Inseparable:
+            return None
+
+    @cached_property
+    def _reduction(self) -> Reduction:
+        assert self.loads
+        return Reduction(self, self.system, self.loads)
+
+    def reduces(self, resolution: Resolution) -> bool:
+        return bool(self.loads) and not resolution.is_stiff
+
+    def can_follow(self, resolution: Resolution) -> bool:
+        return not (self.moves or self.reduces(resolution))
+
+    def seconds(self, resolution: Resolution) -> tuple[float, float]:
+        """A factorisation, whose fill grows slowly with its size, for each Newton step."""
+        size = self.layout.size * self.stages * len(self.structure.states) ** 0.5
+        factor = 4e-6 * size * max(size / 5000, 1) ** 0.25
+        if self.reduces(resolution):
+            lead = 0.01 + 2 * factor + resolution.steps * (2e-4 + 1e-8 * size)
+        else:
+            lead = resolution.steps * (1e-3 + factor) * (1 if self.layout.planar.is_linear else 4)
+        return lead, resolution.steps * 5e-7 * size
+
     def room(self, steps: int) -> int:
         return batch_size(self.layout.size * (self.stages + 1) * (steps + 4), 4 * BUDGET)
 
     def solve(
         self, batch: Batch, resolution: Resolution, until: ndarray | float, most: int, tangent: bool
     ) -> Solution:
+        if self.reduces(resolution) and (tangent or batch.columns == 1):
+            assert self.loads
+            if batch.columns * self.loads.count <= MOST_SEEDS and (
+                found := self._reduction.solve(batch, resolution, until, most)
+            ):
+                return found
         ends, records = until + np.zeros(batch.groups), []
         for group, end in enumerate(ends.tolist()):
             one = super().solve(batch.take(slice(group, group + 1)), resolution, end, most, tangent)
             steps = one.steps
             records.append((steps.groups + group, steps.starts, steps.widths, steps.nodes))
         return replace(one, batch=batch, steps=Steps.in_order(records)) if len(ends) > 1 else one
+
+    def slopes(
+        self,
+        batch: Batch,
+        resolution: Resolution,
+        until: ndarray | float,
+        most: int,
+        readings: float,
+    ) -> Solution:
+        if self.knots or readings + FACTORISATION >= batch.columns:
+            return super().slopes(batch, resolution, until, most, readings)
+        leaders = self.solve(batch.leaders, resolution, until, most, True)
+        return AdjointSolution.of(leaders, self.system, batch)
 
     def _for_functions(self, mesh: Triangulation) -> Triangulation:
         """On which a triangle spans at most the shortest wave of any unknown function there."""

@@ -4,7 +4,7 @@ Levels are as in `solvers.exact.system`. A condition on values replaces the equa
 and those rows come last.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,16 +15,28 @@ from sympy import Expr
 from bpinn_cli.numerics.linear_systems import Solve
 from bpinn_cli.numerics.memory import batches
 from bpinn_cli.numerics.sparse_systems import Pattern, factor_stages
+from bpinn_cli.problem.language.formula import ArrayFormula
 from bpinn_cli.solvers.elements.forms import Form, Placed, Test
 from bpinn_cli.solvers.elements.layout import PlaneLayout
 from bpinn_cli.solvers.elements.upwinding import lean
 from bpinn_cli.solvers.exact.givens import Batch, Setting, Values
 
 LEVELS = "levels()"
+FEW = 4
 
 
-def _columns(values: Any, some: slice) -> Any:
+def _columns(values: Any, some: slice | ndarray) -> Any:
     return values[..., some, :] if getattr(values, "shape", ())[-2:-1] > (1,) else values
+
+
+def _taken(values: Values, some: slice | ndarray) -> Values:
+    levels = [_columns(level, some) for level in values[LEVELS]]
+    return {name: _columns(part, some) for name, part in values.items()} | {LEVELS: levels}
+
+
+def _single(values: Any) -> Any:
+    """One column, if all are the same."""
+    return first if np.all((first := _columns(values, slice(1))) == values) else values
 
 
 class Forms:
@@ -47,6 +59,7 @@ class Forms:
             {field: Form(setting, {(field, ()): part}) for field, part in side.values.items()}
             for side in planar.sides
         ]
+        self.all = [self.interior, *self.outflows, *(f for v in self.values for f in v.values())]
 
 
 class PlaneSystem:
@@ -84,13 +97,52 @@ class PlaneSystem:
         return [own | {LEVELS: levels} for own in given]
 
     def residual(self, values: list[Values], shape: tuple[int, ...]) -> ndarray:
-        totals, (_, stages, columns, _) = np.zeros((2, *shape)), shape
+        """Columns with their leader's matrices, as those of a missing condition, use those."""
+        is_alike = np.full(shape[2], self.is_constant and shape[2] > FEW)
+        for part in self._coefficients(values) if is_alike[0] else ():
+            if np.ndim(part) > 1:
+                is_alike &= (part == part[..., :1, :]).reshape(-1, part.shape[-2]).all(0)
+        if is_alike.sum() <= FEW:
+            return self.integrals(values, shape)[self.order]
+        rest = [np.zeros((shape[0], 1, 1, 1))] * (self.layout.depth + 1)
+        alike = np.where(is_alike, np.arange(shape[2]), 0)
+        loads = [
+            {name: _single(_columns(own[name], alike)) for name in block.form.given}
+            | {LEVELS: rest}
+            for block, own in zip(self.blocks, values, strict=True)
+        ]
+        total, levels = self.integrals(loads, shape), values[0][LEVELS]
+        leaders = [_taken(own, slice(1)) for own in values]
+        for entries, level in zip(self.entries(leaders)[0], levels, strict=True):
+            found = self.pattern.matrix(entries) @ level.reshape(len(level), -1)
+            total += found.reshape(level.shape)
+        if len(others := np.flatnonzero(~is_alike)):
+            some = [_taken(own, others) for own in values]
+            total[:, :, others] = self.integrals(some, (*shape[:2], len(others), 1))
+        return total[self.order]
+
+    def integrals(self, values: list[Values], shape: tuple[int, ...]) -> ndarray:
+        """The residual by coefficient."""
+        totals: ndarray = np.zeros((2, *shape))
         for index, (block, own) in enumerate(zip(self.blocks, values, strict=True)):
-            for some in batches(columns, len(block.sites) * stages):
-                given = {name: _columns(part, some) for name, part in own.items()}
-                read = block.read([_columns(level, some) for level in own[LEVELS]], given)
-                block.add_integrals(read, totals[int(index >= self._integrated), :, :, some])
-        return totals[1 * ~self.is_free[self.order], self.order]
+            parts = [*own[LEVELS], *(own[name] for name in block.form.given)]
+            is_wide = any(np.shape(part)[-2:-1] > (1,) for part in parts)
+            for some in batches(shape[2], len(block.sites) * shape[1] * is_wide):
+                read = block.read((given := _taken(own, some))[LEVELS], given)
+                total = totals[int(index >= self._integrated), :, :, some]
+                block.add_integrals(block.value(read), total)
+        totals[0, ~self.is_free] = totals[1, ~self.is_free]
+        return totals[0]
+
+    def load(
+        self, shapes: Mapping[Form, Sequence[ArrayFormula]], number: int, given: list[Values]
+    ) -> ndarray:
+        """By coefficient, the residual that one of each form's `shapes` would leave."""
+        totals = np.zeros((2, self.layout.size, 1, 1, 1))
+        for index, (block, own) in enumerate(zip(self.blocks, given, strict=True)):
+            total = totals[int(index >= self._integrated)]
+            block.add_integrals(shapes[block.form][number](own), total)
+        return np.where(self.is_free, *totals.reshape(2, -1))
 
     @cached_property
     def _places(self) -> list[tuple[ndarray, ndarray, int, ndarray]]:
@@ -123,22 +175,26 @@ class PlaneSystem:
             sizes += np.bincount(rows.ravel(), weights.ravel(), len(sizes))
         return sizes
 
-    def _entries(self, values: list[Values]) -> ndarray:
+    def _coefficients(self, values: list[Values]) -> list[Any]:
+        """All that the matrices of a constant system depend on."""
+        return [
+            own[name]
+            for block, own in zip(self.blocks, values, strict=True)
+            for name in sorted(block.form.slope_symbols)
+            if not name.startswith("fixed(")
+        ]
+
+    def entries(self, values: list[Values]) -> ndarray:
         """(stages or 1, levels, nonzeros)."""
         if not self.is_constant:
             stages = range(len(self.integral))
             return np.array([self.pattern.entries(self._matrices(values, s)) for s in stages])
-        key = b"".join(
-            np.asarray(own[name]).tobytes()
-            for block, own in zip(self.blocks, values, strict=True)
-            for name in sorted(block.form.slope_symbols)
-            if not name.startswith("fixed(")
-        )
+        key = b"".join(np.asarray(part).tobytes() for part in self._coefficients(values))
         if not (known := self._assembled) or known[0] != key:
             known = self._assembled = (key, self.pattern.entries(self._matrices(values, 0))[None])
         return known[1]
 
     def factor(self, values: list[Values], steps: ndarray) -> Solve:
-        solve = factor_stages(self.pattern, self._entries(values), steps[0] * self.integral)
+        solve = factor_stages(self.pattern, self.entries(values), steps[0] * self.integral)
         rank = np.argsort(self.order)
         return lambda right: solve(right[rank])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from itertools import chain
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy import ndarray
@@ -26,6 +27,9 @@ from bpinn_cli.solvers.exact.stacks import Stack, kind_of
 from bpinn_cli.solvers.exact.structure import analyse
 from bpinn_cli.solvers.exact.typical import Typical
 from bpinn_cli.solvers.exact.unknowns import Priors, Unknowns
+
+if TYPE_CHECKING:
+    from bpinn_cli.solvers.elements.solver import PlaneSolver
 
 FIRST_TERMS, FIRST_PRODUCTS = 17, 45
 WORTH_A_FORK = 0.2
@@ -76,9 +80,12 @@ class Equations:
 
     @property
     def is_slower_than_network(self) -> bool:
-        """In a plane and in time, each of a function's many terms takes a solve at every step."""
+        """In a plane and in time, nonlinear equations in a function of two coordinates."""
         return not self.problem.features and any(
-            own.planar and own.time and not all(isinstance(x, str) for x in own.functions.values())
+            own.planar
+            and own.time
+            and not own.planar.is_linear
+            and not all(isinstance(x, str) for x in own.functions.values())
             for own in self.structures
         )
 
@@ -210,11 +217,8 @@ class Model:
         )
         size, steps = solver.layout.size * solver.stages, self.resolution.steps
         if solver.structure.planar:
-            # A sparse factorisation, whose fill grows slowly with its size, for each Newton step.
-            size *= len(solver.structure.states) ** 0.5
-            factor = 1e-3 + 4e-6 * size * max(size / 5000, 1) ** 0.25
-            lead = steps * factor * (1 if solver.structure.planar.is_linear else 4)
-            return lead + 3e-7 * rows, steps * 5e-7 * size + 3e-8 * rows
+            lead, follow = cast("PlaneSolver", solver).seconds(self.resolution)
+            return lead + 3e-7 * rows, follow + 3e-8 * rows
         if solver.invariant:
             return 1e-6 * (8000 + 0.06 * steps * size + 0.3 * rows), 1e-6 * (
                 0.012 * steps * size + 0.03 * rows
@@ -245,7 +249,13 @@ class Model:
         part, batch, until = given[0]
         if len(jobs) > 1:
             return self.equations.stacks[part].solve(given, self.resolution, most, tangent)
-        return [self.solvers[part].solve(batch, self.resolution, until, most, tangent)]
+        solver = self.solvers[part]
+        if tangent:
+            return [solver.slopes(batch, self.resolution, until, most, self._readings(part))]
+        return [solver.solve(batch, self.resolution, until, most, False)]
+
+    def _readings(self, part: int) -> float:
+        return sum((rows.stop - rows.start) * own.readings for rows, own, _ in self.queries[part])
 
     def _map[Found](
         self,
@@ -292,8 +302,7 @@ class Model:
 
         With a `leader`, the points first try to follow it, which is far cheaper if they are close.
         """
-        if any(solver.moves for solver in self.solvers):
-            # Switches could then change their order.
+        if not all(solver.can_follow(self.resolution) for solver in self.solvers):
             leader = None
         result, seconds = np.empty((self.size, len(w))), len(w) * self.seconds()[leader is not None]
         jobs = [

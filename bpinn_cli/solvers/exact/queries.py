@@ -1,5 +1,6 @@
 """Any expression of a solution, at any points."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,6 +40,14 @@ class Query:
         self.formula = ArrayFormula([expression])
         normals = {x: normal_symbol(x) for x in setting.problem.domain.coordinates}
         self.normals = {x: symbol.name for x, symbol in normals.items() if expression.has(symbol)}
+
+    @property
+    def readings(self) -> float:
+        """How many values of the states a row takes. An integral takes any number."""
+        return len(self.jets) + sum(
+            sum(own.readings for own in (body, *places)) if len(places) == 1 else math.inf
+            for _, body, _, places in self.inner
+        )
 
     def __call__(self, solution: Solution, rows: Mapping[str, ndarray]) -> ndarray:
         """(P, C, G)."""

@@ -49,7 +49,7 @@ class Resolution:
 
     The tolerances are relative. `edges` has each experiment's mesh, and `terms` the length of each
     unknown function's series. `steps` is what a solve is expected to take, for planning its cost.
-    Where a problem `is_stiff`, explicit steps are not tried.
+    Where a problem `is_stiff`, neither explicit steps nor a reduced basis are tried.
     """
 
     time_tolerance: float
@@ -88,6 +88,10 @@ class Solver:
     @property
     def moves(self) -> bool:
         return any(switches.moves for switches in (self.knots, self.breaks) if switches)
+
+    def can_follow(self, resolution: Resolution) -> bool:
+        """Whether draws should follow a leader. Switches that move could change their order."""
+        return not self.moves
 
     def room(self, steps: int) -> int:
         """How many solutions of this many steps are held at once, with their Jacobians."""
@@ -193,6 +197,17 @@ class Solver:
         return Solution(
             self.layout, batch, breaks, steps, 8 * marcher.nudge, not explicit or len(stiff) > 0
         )
+
+    def slopes(
+        self,
+        batch: Batch,
+        resolution: Resolution,
+        until: ndarray | float,
+        most: int,
+        readings: float,
+    ) -> Solution:
+        """With followers to first order, for reading so many values of the states and no more."""
+        return self.solve(batch, resolution, until, most, True)
 
     def first_mesh(self, batch: Batch) -> Edges:
         """One that resolves the known coefficients, for these values of the unknowns."""
