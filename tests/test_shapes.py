@@ -93,6 +93,7 @@ def test_a_gmsh_mesh_runs_and_its_folder_stands_alone(version):
     [
         (b"4.1 0 8", b"4.2 0 8", "-format msh41"),
         (b"$EndNodes", b"", "cut short"),
+        (b"\n", b"\r", "end in CR alone"),
         (b"$MeshFormat", b"solid", "not a mesh in Gmsh's format"),
     ],
 )

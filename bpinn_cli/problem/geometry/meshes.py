@@ -159,14 +159,16 @@ def _parsed(path: Path) -> Any:
     try:
         if (size := path.stat().st_size) > MOST_BYTES:
             raise InputError(_too_large(path, f"is {size / 1e6:.0f} MB"))
-        header = re.search(rb"\$MeshFormat\s+([\d.]+)", path.read_bytes())
+        header = re.search(rb"\$MeshFormat(\s+)([\d.]+)", path.read_bytes())
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
     if not header:
         raise InputError(f"{path} is not a mesh in Gmsh's format. {EXPORT}")
-    if header[1] not in FORMATS:
+    if b"\r" in header[1] and b"\n" not in header[1]:
+        raise InputError(f"{path} has lines that end in CR alone. Save it with LF or CRLF.")
+    if header[2] not in FORMATS:
         raise InputError(
-            f"{path} is in Gmsh's format {header[1].decode()}, and 2.2 or 4.1 is needed. {EXPORT}"
+            f"{path} is in Gmsh's format {header[2].decode()}, and 2.2 or 4.1 is needed. {EXPORT}"
         )
     try:
         with redirect_stderr(io.StringIO()):

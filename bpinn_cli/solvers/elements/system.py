@@ -123,7 +123,7 @@ class PlaneSystem:
 
     def integrals(self, values: list[Values], shape: tuple[int, ...]) -> ndarray:
         """The residual by coefficient."""
-        totals: ndarray = np.zeros((2, *shape))
+        totals = np.zeros((2, *shape))
         for index, (block, own) in enumerate(zip(self.blocks, values, strict=True)):
             parts = [*own[LEVELS], *(own[name] for name in block.form.given)]
             is_wide = any(np.shape(part)[-2:-1] > (1,) for part in parts)
@@ -142,7 +142,7 @@ class PlaneSystem:
         for index, (block, own) in enumerate(zip(self.blocks, given, strict=True)):
             total = totals[int(index >= self._integrated)]
             block.add_integrals(shapes[block.form][number](own), total)
-        return np.where(self.is_free, *totals.reshape(2, -1))
+        return np.where(self.is_free, totals[0].ravel(), totals[1].ravel())
 
     @cached_property
     def _places(self) -> list[tuple[ndarray, ndarray, int, ndarray]]:
