@@ -5,12 +5,12 @@ import torch
 from support import built_in, inference
 
 from bpinn_cli.numerics.network import Network
+from bpinn_cli.papers.paper1.fitting import polish
 from bpinn_cli.papers.paper1.graph import BIAS, Batch, shape_of
 from bpinn_cli.papers.paper1.mutations import Mutator
 from bpinn_cli.papers.paper1.nodal import nodal_model
 from bpinn_cli.papers.paper1.pool import Pool
 from bpinn_cli.papers.paper1.sampler import ROUGH, Finds, SparseState
-from bpinn_cli.papers.paper1.search import polish
 
 LIKE = torch.zeros(0, dtype=torch.float64)
 

@@ -9,11 +9,11 @@ from bpinn_cli.numerics.network import Network
 from bpinn_cli.papers.common.single_weight import local_move
 from bpinn_cli.papers.common.spike_slab import SpikeSlab
 from bpinn_cli.papers.paper1.chain import Chain
+from bpinn_cli.papers.paper1.fitting import polish
 from bpinn_cli.papers.paper1.graph import BIAS
 from bpinn_cli.papers.paper1.jumps import Basin, Catalogue
 from bpinn_cli.papers.paper1.nodal import nodal_model
 from bpinn_cli.papers.paper1.posterior import PaperPosterior
-from bpinn_cli.papers.paper1.search import polish
 from bpinn_cli.problem.reader import ProblemFile
 from bpinn_cli.problem.schema import Truth
 from bpinn_cli.samplers.base import Random

@@ -1,9 +1,10 @@
 """A sparse network as a small graph: a weight for each edge that is on."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import permutations, product
+from itertools import pairwise, permutations, product
 
 import numpy as np
 import torch
@@ -53,6 +54,40 @@ def renumbered(graph: Graph, depth: int) -> Graph:
         (layer, number[layer, target], number.get((layer - 1, source), source)): weight
         for (layer, target, source), weight in graph.items()
     }
+
+
+def tidy(graph: Graph, depth: int) -> Graph:
+    return renumbered(live(graph, depth), depth)
+
+
+def absent(graph: Graph, inputs: int, depth: int) -> list[Edge]:
+    """The edges that could join its neurons, and do not."""
+    layers = [list(range(inputs)), *neurons(graph, depth)[:-1], [0]]
+    return [
+        (layer, target, source)
+        for layer, (sources, targets) in enumerate(pairwise(layers))
+        for source in (*sources, BIAS)
+        for target in targets
+        if (layer, target, source) not in graph
+    ]
+
+
+def signature(graph: Graph) -> int:
+    """A hash of the edges and their weights' signs, whatever the neurons' numbers and signs.
+
+    It is of the outputs at an arbitrary point, with weights of equal size: signed, and not.
+    """
+    values: dict[tuple[int, int], complex] = {}
+    total = 0j
+    for (layer, target, source), weight in sorted(graph.items()):
+        if layer and source != BIAS:
+            before = 0.61 * values[layer - 1, source]
+            plain, signed = math.tanh(before.real), math.tanh(before.imag)
+        else:
+            plain = signed = (source + 2.3) ** -0.5
+        term = complex(plain, signed if weight > 0 else -signed)
+        total = values[layer, target] = values.get((layer, target), 0) + term
+    return hash((round(total.real * 1e11), round(total.imag * 1e11)))
 
 
 def _colours(edges: Iterable[Edge]) -> dict[tuple[int, int], int]:

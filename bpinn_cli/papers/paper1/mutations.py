@@ -1,18 +1,16 @@
 """Random changes to a graph, for the search. They only suggest: none needs to be reversible."""
 
 from collections.abc import Callable, Iterator
-from itertools import product
+from itertools import pairwise, product
 from random import Random
 
 import numpy as np
 
-from bpinn_cli.papers.paper1.graph import BIAS, Edge, Graph, live, neurons, renumbered
+from bpinn_cli.papers.paper1.graph import BIAS, Edge, Graph, absent, live, neurons, renumbered, tidy
 
 WIDEST = 8
 CANCELLED = 0.1
 """An edge is dropped when no more than this share of it is left."""
-LONGEST_REPAIR = 2.0
-"""How far a linear prediction of the other weights is trusted."""
 
 
 def _shear_direction(graph: Graph, layer: int, taker: int, giver: int) -> Graph:
@@ -58,20 +56,20 @@ class Mutator:
         }
 
     def fresh(self) -> Graph:
-        """A random narrowing network with a few more edges than it needs to be connected."""
-        random, sizes = self.random, [self.inputs]
-        for layer in range(self.depth):
-            most = self.inputs + 2 if layer == 0 else min(sizes[-1], self.inputs + 1)
-            sizes.append(min(self.width, random.randint(2 if layer == 0 else 1, most)))
-        sizes.append(1)
+        """A random narrowing network with over half of its edges."""
+        random = self.random
+        widths = np.linspace(self.inputs + 2, 1, self.depth).tolist()
+        hidden = [round(w) + (k > 0 and random.random() < 0.5) for k, w in enumerate(widths)]
+        sizes = [self.inputs, *(min(size, self.width) for size in hidden), 1]
         graph = {
-            (layer, k % sizes[layer + 1], k % sizes[layer]): 0.0
-            for layer in range(self.depth + 1)
-            for k in range(max(sizes[layer : layer + 2]))
+            (layer, k % after, k % before): 0.0
+            for layer, (before, after) in enumerate(pairwise(sizes))
+            for k in range(max(before, after))
         }
-        for _ in range(random.randint(2, 5)):
-            self.add_weight(graph)
-        return {edge: random.gauss(0, 0.9) for edge in graph}
+        for layer, target, source in absent(graph, self.inputs, self.depth):
+            if random.random() < (0.25 if layer and source == BIAS else 0.5):
+                graph[layer, target, source] = 0.0
+        return {edge: random.gauss(0, 0.4) for edge in graph}
 
     def mutate(self, parent: Graph, most_weights: int) -> Graph:
         graph = dict(parent)
@@ -88,22 +86,6 @@ class Mutator:
             return self.mutate(parent, most_weights)
         return renumbered(graph, self.depth)
 
-    def prunings(self, parent: Graph, cholesky: np.ndarray) -> Iterator[Graph]:
-        """The graph without each weight in turn, roughly from the least needed.
-
-        With C the covariance whose inverse `cholesky` factors, dropping w_j costs w_j^2 / 2 C_jj
-        once the others have moved by -w_j C_j / C_jj (Hassibi and Stork's optimal brain surgeon).
-        """
-        root, weights = np.linalg.inv(cholesky), np.array([*parent.values()])
-        covariance = root.T @ root
-        costs = weights**2 / covariance.diagonal() / 2
-        order = np.argsort((5 + costs) * [self.random.lognormvariate(0, 1) for _ in costs])
-        for j in order:
-            repair = -weights[j] * covariance[j] / covariance[j, j]
-            repair /= max(1.0, float(np.linalg.norm(repair)) / LONGEST_REPAIR)
-            edges = [*zip(parent, (weights + repair).tolist(), strict=True)]
-            yield renumbered(live(dict(edges[:j] + edges[j + 1 :]), self.depth), self.depth)
-
     def shearings(self, parent: Graph) -> Iterator[Graph]:
         """Every shear that adds at most one weight, from those that add the fewest."""
         options = []
@@ -116,7 +98,7 @@ class Mutator:
         for _, direction, edge in sorted(options, key=lambda option: option[0]):
             graph = dict(parent)
             _cancel(graph, direction, edge)
-            yield renumbered(live(graph, self.depth), self.depth)
+            yield tidy(graph, self.depth)
 
     def _sources(self, layers: list[list[int]], layer: int) -> list[int]:
         return layers[layer - 1] if layer else list(range(self.inputs))
@@ -128,17 +110,9 @@ class Mutator:
         return self.random.choice((-1, 1))
 
     def add_weight(self, graph: Graph) -> None:
-        layers = neurons(graph, self.depth)
-        absent = [
-            (layer, target, source)
-            for layer, targets in enumerate(layers)
-            for source in (*self._sources(layers, layer), BIAS)
-            for target in targets
-            if (layer, target, source) not in graph
-        ]
-        if absent:
+        if edges := absent(graph, self.inputs, self.depth):
             size = 0.02 if self.random.random() < 0.7 else 0.7
-            graph[self.random.choice(absent)] = self.random.gauss(0, size)
+            graph[self.random.choice(edges)] = self.random.gauss(0, size)
 
     def drop_weight(self, graph: Graph) -> None:
         odds = [1 / (0.2 + abs(weight)) for weight in graph.values()]
@@ -153,8 +127,8 @@ class Mutator:
         layer, target, source = self.random.choice(list(graph))
         near = [(layer, target, other) for other in (*self._sources(layers, layer), BIAS)]
         near += [(layer, other, source) for other in layers[layer]]
-        if absent := [edge for edge in near if edge not in graph]:
-            graph[self.random.choice(absent)] = self._sign() * graph.pop((layer, target, source))
+        if free := [edge for edge in near if edge not in graph]:
+            graph[self.random.choice(free)] = self._sign() * graph.pop((layer, target, source))
 
     def redraw(self, graph: Graph) -> None:
         """New values for one weight, or for all that enter one neuron."""

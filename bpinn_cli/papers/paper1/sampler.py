@@ -17,11 +17,12 @@ from bpinn_cli.papers.common.searches import Searched, SearchState, Standings
 from bpinn_cli.papers.common.spike_slab import SpikeSlab
 from bpinn_cli.papers.paper1.chain import Chain
 from bpinn_cli.papers.paper1.draws import paper_draws, paper_outcome
+from bpinn_cli.papers.paper1.fitting import Candidate, fit_pool, polish
 from bpinn_cli.papers.paper1.graph import Batch, Graph, graph_of, neurons, shape_of
 from bpinn_cli.papers.paper1.jumps import Basin, Catalogue, describe
 from bpinn_cli.papers.paper1.nodal import NodalModel, most_nodes, nodal_model
 from bpinn_cli.papers.paper1.posterior import FINEST_LEVEL, PaperPosterior
-from bpinn_cli.papers.paper1.search import FINALISTS, Candidate, distinct, fit_pool, polish, search
+from bpinn_cli.papers.paper1.search import FINALISTS, distinct, search
 from bpinn_cli.samplers.base import Budget, Draws, Outcome
 from bpinn_cli.solvers.network.fields import Ensemble
 
