@@ -12,7 +12,7 @@ from bpinn_cli.papers.paper1.chain import Chain
 from bpinn_cli.papers.paper1.fitting import polish
 from bpinn_cli.papers.paper1.graph import BIAS
 from bpinn_cli.papers.paper1.jumps import Basin, Catalogue
-from bpinn_cli.papers.paper1.nodal import nodal_model
+from bpinn_cli.papers.paper1.nodal import Interpolant, nodal_model
 from bpinn_cli.papers.paper1.posterior import PaperPosterior
 from bpinn_cli.problem.reader import ProblemFile
 from bpinn_cli.problem.schema import Truth
@@ -52,7 +52,7 @@ def test_jumps_and_local_moves_keep_the_enumerated_inclusion_probabilities(line)
     twins = one | {(0, 1, 0): 0.7, (1, 0, 1): 0.3}
     # The same basin twice, and one that is its own mirror image, must not be counted twice.
     graphs = [{}, {(1, 0, BIAS): 0.1}, one, one, one | {(1, 0, BIAS): 0.1}, twins]
-    model = nodal_model(line, None)
+    model = nodal_model(Interpolant(line), None)
     basins = [Basin(model, prior.network, fit.graph) for fit in polish(model, prior, graphs)]
     chain = Chain(line, prior, prior.network, Catalogue(basins, torch.ones(6).double() / 6))
 

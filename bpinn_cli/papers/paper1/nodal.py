@@ -37,28 +37,32 @@ def most_nodes(posterior: PaperPosterior, detail: int) -> int:
     return int({1: 20, 2: 80, 3: 170}.get(dimension, 260) * 1.5**detail)
 
 
-def nodal_model(
-    posterior: PaperPosterior, reference: tuple[Network, Tensor] | None, detail: int = 0
-) -> NodalModel:
-    """Linearise around a network, or else around the polynomial that fits best."""
-    problem = posterior.problem
-    coordinates, count = problem.domain.coordinates, len(problem.parameters)
-    size = most_nodes(posterior, detail)
-    faces = [face.quadrature(2 * size)[0] for face in problem.domain.boundary]
-    candidates = torch.cat([problem.domain.interior.quadrature(8 * size)[0], *faces])
-    candidates = candidates.to(posterior.device)
-    polynomials = Polynomials.around(candidates, degree_for(len(coordinates), size))
-    nodes = candidates[choose_nodes(torch.linalg.qr(polynomials(candidates).T).Q.T)]
-    cardinal = torch.linalg.inv(polynomials(nodes))
-    bases = [
-        {
-            jet: cardinal @ polynomials(term.points, jet.order(coordinates))
-            for jet in term.operator.jets
-        }
-        for term in posterior.terms
-    ]
+class Interpolant:
+    """Nodes, and for each term the matrices that take the values there to its derivatives."""
 
-    size = len(nodes)
+    def __init__(self, posterior: PaperPosterior, detail: int = 0) -> None:
+        domain, size = posterior.problem.domain, most_nodes(posterior, detail)
+        faces = [face.quadrature(2 * size)[0] for face in domain.boundary]
+        candidates = torch.cat([domain.interior.quadrature(8 * size)[0], *faces])
+        candidates = candidates.to(posterior.device)
+        polynomials = Polynomials.around(candidates, degree_for(len(domain.coordinates), size))
+        self.posterior = posterior
+        self.nodes = candidates[choose_nodes(torch.linalg.qr(polynomials(candidates).T).Q.T)]
+        cardinal = torch.linalg.inv(polynomials(self.nodes))
+        self.bases = [
+            {
+                jet: cardinal @ polynomials(term.points, jet.order(domain.coordinates))
+                for jet in term.operator.jets
+            }
+            for term in posterior.terms
+        ]
+
+
+def nodal_model(interpolant: Interpolant, reference: tuple[Network, Tensor] | None) -> NodalModel:
+    """Linearise around a network, or else around the polynomial that fits best."""
+    posterior, nodes, bases = interpolant.posterior, interpolant.nodes, interpolant.bases
+    problem = posterior.problem
+    size, count = len(nodes), len(problem.parameters)
 
     def rows_at(x: Tensor) -> Tensor:
         """The (1, columns, rows) of least squares at x, which is the values and then z."""

@@ -20,7 +20,7 @@ from bpinn_cli.papers.paper1.draws import paper_draws, paper_outcome
 from bpinn_cli.papers.paper1.fitting import Candidate, fit_pool, polish
 from bpinn_cli.papers.paper1.graph import Batch, Graph, graph_of, neurons, shape_of
 from bpinn_cli.papers.paper1.jumps import Basin, Catalogue, describe
-from bpinn_cli.papers.paper1.nodal import NodalModel, most_nodes, nodal_model
+from bpinn_cli.papers.paper1.nodal import Interpolant, NodalModel, most_nodes, nodal_model
 from bpinn_cli.papers.paper1.posterior import FINEST_LEVEL, PaperPosterior
 from bpinn_cli.papers.paper1.search import FINALISTS, distinct, search
 from bpinn_cli.samplers.base import Budget, Draws, Outcome
@@ -109,6 +109,7 @@ class SparseSampler:
         self, posterior: PaperPosterior, prior: SpikeSlab, budget: Budget, searches: int
     ) -> None:
         self.at_level = cache(posterior.at_level)
+        self.interpolant = cache(lambda level, detail: Interpolant(self.at_level(level), detail))
         self.prior, self.budget, self.searches = prior, budget, searches
         self.like = torch.zeros(0, dtype=torch.float64, device=posterior.device)
 
@@ -125,24 +126,27 @@ class SparseSampler:
         return searched or self._sample(state, posterior, random)
 
     def _model(self, posterior: PaperPosterior, finds: Finds) -> NodalModel:
+        interpolant = self.interpolant(posterior.level, finds.detail)
         if not finds.graphs or len(finds.graphs[0]) <= self.prior.network.depth:
-            return nodal_model(posterior, None, finds.detail)
+            return nodal_model(interpolant, None)
         best = Batch(self.prior.network, finds.graphs[:1], self.like)
-        return nodal_model(posterior, (best.network, best.dense(best.weights)[0]), finds.detail)
+        return nodal_model(interpolant, (best.network, best.dense(best.weights)[0]))
 
-    def _search(
-        self, posterior: PaperPosterior, finds: Finds, random: Random, afresh: bool = True
-    ) -> Finds:
-        graphs = search(self._model(posterior, finds), self.prior, finds.graphs, random, afresh)
-        found = self._rank(posterior, replace(finds, graphs=graphs + finds.graphs))
-        was_too_rough = finds.detail < found.detail
-        return self._search(posterior, found, random, afresh=False) if was_too_rough else found
+    def _search(self, posterior: PaperPosterior, finds: Finds, random: Random) -> Finds:
+        """With more nodes and new starts, for as long as the nodes prove too few.
 
-    def _rank(self, posterior: PaperPosterior, finds: Finds) -> Finds:
+        They rise one step at a time, since it is often a poor family that needs very many.
+        """
+        graphs = search(self._model(posterior, finds), self.prior, finds.graphs, random)
+        most = min(finds.detail + 1, MOST_DETAIL)
+        found = self._rank(posterior, replace(finds, graphs=graphs + finds.graphs), most)
+        return self._search(posterior, found, random) if finds.detail < found.detail else found
+
+    def _rank(self, posterior: PaperPosterior, finds: Finds, most: int = MOST_DETAIL) -> Finds:
         """Refit at more nodes than the search had, and score by the true potential.
 
         The search's nodes are too few if they misjudge the contenders' differences, or the place
-        of any one contender's mode. Then `detail` rises, and the scores are taken again.
+        of any one contender's mode. Then `detail` rises, up to `most`, and they are scored again.
         """
         finer = self._model(posterior, replace(finds, detail=finds.detail + 1))
         candidates = distinct(polish(finer, self.prior, finds.graphs))
@@ -161,8 +165,8 @@ class SparseSampler:
         errors = (true_energy[order] - scores.new_tensor([c.energy for c in seen]))[is_contender]
         displacement = seen[0].decrement - candidates[order[0]].decrement
         worst = max(float((errors - errors[0]).abs().max()), displacement)
-        if worst > TOLERATED_ERROR and finds.detail < MOST_DETAIL:
-            return self._rank(posterior, replace(ranked, detail=finds.detail + 1))
+        if worst > TOLERATED_ERROR and finds.detail < most:
+            return self._rank(posterior, replace(ranked, detail=finds.detail + 1), most)
         return ranked
 
     def _workspace(self, state: SparseState) -> Network:

@@ -215,16 +215,13 @@ class _Search:
             descent.is_merged |= entry.score < descent.best - 1
 
 
-def search(
-    model: NodalModel, prior: SpikeSlab, known: list[Graph], random: Random, afresh: bool = True
-) -> list[Graph]:
-    """The finalists of new descents, if `afresh`, and of a survey around them and `known`."""
+def search(model: NodalModel, prior: SpikeSlab, known: list[Graph], random: Random) -> list[Graph]:
+    """The finalists of new descents, and of a survey around the best of them and of `known`."""
     network, model = prior.network, model.single()
     seed = int(random.numpy.integers(2**62))
     mutator = Mutator(network.sizes[0], network.depth, prior.width, PythonRandom(seed))
     state = _Search(model, prior, mutator)
-    if afresh:
-        state.run([_Descent(pool=[fit]) for fit in thinned(model, prior, mutator)[:DESCENTS]])
+    state.run([_Descent(pool=[fit]) for fit in thinned(model, prior, mutator)[:DESCENTS]])
     constants: list[Graph] = [{}, {(network.depth, 0, BIAS): 0.0}]
     survey = _Survey(pool=[Candidate(graph) for graph in known + constants])
     for entry in state.archive.entries:
