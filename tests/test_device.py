@@ -7,6 +7,7 @@ from support import built_in, inference
 
 from bpinn_cli.numerics import compression
 from bpinn_cli.papers.paper1 import search as graph_search
+from bpinn_cli.papers.paper1 import starts
 from bpinn_cli.papers.paper2 import posterior as adaptive
 from bpinn_cli.papers.paper2 import search as ridge_search
 from bpinn_cli.results.trees import load_tree, save_tree
@@ -46,7 +47,8 @@ def short_runs(monkeypatch):
     monkeypatch.setattr(compression, "QR_WORK", 0)
     monkeypatch.setattr(adaptive, "CELLS_ON_A_LINE", 64)
     monkeypatch.setattr(ridge_search, "GENERATIONS", 3)
-    monkeypatch.setattr(graph_search, "MOST_GENERATIONS", 6)
+    monkeypatch.setattr(graph_search, "MOST_GENERATIONS", 2)
+    monkeypatch.setattr(starts, "SOFTNESS", [0.01])
     monkeypatch.setattr(measurements, "CELLS", 64)
     monkeypatch.setattr(learning, "SOFT", (learning.Stage(0.1, 96, 10, 5),))
     monkeypatch.setattr(learning, "STAGES", (learning.Stage(10, 192, 10, 5),) * 3)

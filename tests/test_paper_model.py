@@ -6,7 +6,7 @@ from support import built_in, inference
 
 from bpinn_cli.errors import InputError
 from bpinn_cli.numerics.network import Network
-from bpinn_cli.papers.paper1.nodal import nodal_model
+from bpinn_cli.papers.paper1.nodal import Interpolant, nodal_model
 from bpinn_cli.papers.paper1.posterior import PaperPosterior
 from bpinn_cli.samplers.base import Random
 from bpinn_cli.settings import Physics
@@ -101,7 +101,7 @@ def test_a_sharp_network_is_seen_to_be_unresolved():
 
 def test_the_nodal_model_follows_the_potential_near_its_reference():
     posterior = heat(enabled=False)
-    model = nodal_model(posterior, (NETWORK, WEIGHTS[0]), detail=1)
+    model = nodal_model(Interpolant(posterior, detail=1), (NETWORK, WEIGHTS[0]))
     near = WEIGHTS[0] + 1e-3 * Random(2).normal(8, NETWORK.count)
     nodal = (NETWORK(near, model.nodes).output() @ model.matrix - model.target).square().sum(1) / 2
     exact = posterior.conditional(NETWORK, near).potential
