@@ -67,7 +67,8 @@ def test_measurements_saved_wide_or_long_give_one_posterior(values, trait):
     assert all(results[0]["errors"][name]["probabilities"][trait] > 0.5 for name in "abc")
     for name, truth in (("r", 0.4), ("K", 80)):
         (middle, sd), (other, other_sd) = (interval(result, name) for result in results)
-        assert abs(middle - other) < 0.35 * sd and sd == pytest.approx(other_sd, rel=0.2)
+        # Each column's own sigma weighs it by some 20% more or less, which moves a mean a little.
+        assert abs(middle - other) < 0.5 * sd and sd == pytest.approx(other_sd, rel=0.2)
         assert abs(middle - truth) < 2.5 * sd
 
 

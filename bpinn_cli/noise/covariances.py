@@ -5,12 +5,14 @@
 D lets the errors grow with the signal, and inflates wild rows. Z holds smooth splines, or for each
 sensor an offset or a lag, which is what a misplaced sensor shows. Apart from wild rows, the errors'
 mean variance is one. Splines are not divided out, since they may stand for a wrong equation.
+An offset grows with the errors, which makes it a wrong gain, but a lag does not.
 
 Sibling columns have one K for all their rows. The first two terms are then in proportion to each
 column's noise, but Z is not: a quiet sensor is as easily misplaced as a noisy one. Each column's
 noise level divides its rows after whitening, so that the levels stay apart in the likelihood.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -18,7 +20,11 @@ import numpy as np
 from numpy import ndarray
 from scipy import sparse
 
+from bpinn_cli.noise.curves import Curves, root_mean_square
 from bpinn_cli.noise.rows import Rows
+
+DENSE = 20_000
+"""Entries, below which a sparse matrix costs more than it saves."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +53,19 @@ class ErrorForm:
         return np.sqrt(self.floor + (1 - self.floor) * np.abs(signal) ** (2 * self.power) / mean)
 
 
+@dataclass(frozen=True)
+class Lagging:
+    """What lags add to each row: a multiple of `slopes`, whose mean square is one, and the rest."""
+
+    slopes: ndarray
+    remainder: ndarray
+
+
 class Covariances:
     """Builds error models for some rows, sharing what they have in common.
 
-    `ratios` are the rough sizes of the columns' noise, with a geometric mean of one. `slopes` are
-    what a lag multiplies, by default the signal's own.
+    `ratios` are the rough sizes of the columns' noise, with a geometric mean of one. Without
+    `lagging`, a lag is taken to first order.
     """
 
     def __init__(
@@ -59,17 +73,18 @@ class Covariances:
         rows: Rows,
         signal: ndarray,
         ratios: ndarray | None = None,
-        slopes: ndarray | None = None,
+        lagging: Lagging | None = None,
     ) -> None:
-        self.rows, self.signal, self.given_slopes = rows, signal, slopes
+        self.rows, self.signal, self._lagging = rows, signal, lagging
         self.ratios = np.ones(len(rows.parts)) if ratios is None else ratios
         self.low_rank = cache(self._low_rank)
 
     @cached_property
-    def slopes(self) -> ndarray:
-        """With a mean square of one."""
-        slopes = self.rows.slopes(self.signal) if self.given_slopes is None else self.given_slopes
-        return slopes / (np.sqrt(np.square(slopes).mean()) or 1.0)
+    def lagging(self) -> Lagging:
+        if self._lagging:
+            return self._lagging
+        slopes = Curves(self.rows, self.signal).slopes()
+        return Lagging(slopes / root_mean_square(slopes), np.zeros(self.rows.count))
 
     def scales(self, form: ErrorForm) -> ndarray:
         """Of the noise in each row, or one number for all."""
@@ -86,7 +101,7 @@ class Covariances:
         """Of Z in each column, over that column's noise."""
         if not form.lags:
             return form.size / self.ratios
-        squares = [np.square(self.slopes[part]).mean() for part in self.rows.parts]
+        squares = [np.square(self.lagging.slopes[part]).mean() for part in self.rows.parts]
         return form.size * np.sqrt(squares) / self.ratios
 
     def of_column(self, form: ErrorForm, column: int, alone: Rows) -> ErrorForm:
@@ -106,16 +121,17 @@ class Covariances:
             inflations=tuple(wild.values()),
         )
 
-    def _low_rank(
-        self, pieces: int, lags: bool, *correlation: object
-    ) -> tuple[sparse.csr_array, ndarray, ndarray]:
+    def _low_rank(self, form: ErrorForm) -> tuple[sparse.csr_array | ndarray, ndarray, ndarray]:
         """The whitened Z, and the eigenvalues and eigenvectors of its Gram matrix."""
-        basis, whiten = self.rows.basis(pieces).copy(), self.rows.correlation(*correlation)
+        basis = self.rows.basis(form.pieces).copy()
+        whiten = self.rows.correlation(form.share, form.length, form.metric)
         by_row = basis.data.reshape(self.rows.count, -1)
-        by_row *= ((self.slopes if lags else 1.0) / self.rows.by_row(self.ratios))[:, None]
-        basis = basis if whiten is None else whiten @ basis
-        eigenvalues, vectors = np.linalg.eigh((basis.T @ basis).toarray())
-        return basis, eigenvalues.clip(1e-12), vectors
+        by_row *= ((self.lagging.slopes if form.lags else 1.0) / self.scales(form))[:, None]
+        white = basis.toarray() if math.prod(basis.shape) < DENSE else basis
+        white = white if whiten is None else whiten @ white
+        gram = white.T @ white
+        eigenvalues, vectors = np.linalg.eigh(gram if isinstance(gram, ndarray) else gram.toarray())
+        return white, eigenvalues.clip(1e-12), vectors
 
     def __call__(self, form: ErrorForm) -> Covariance:
         return Covariance(self, form)
@@ -125,6 +141,7 @@ class Covariance:
     def __init__(self, maker: Covariances, form: ErrorForm) -> None:
         rows = maker.rows
         self.count, self.scales = rows.count, maker.scales(form)
+        self.remainder = maker.lagging.remainder if form.lags else None
         gains = maker.ratios * (1.0 if form.pieces else np.hypot(1, maker.sizes(form)))
         self.log_determinant = float(
             np.log(gains) @ rows.counts - rows.count * np.log(self.scales).mean()
@@ -137,8 +154,9 @@ class Covariance:
             self.log_determinant += float(np.log(self.correlation.diagonal()).sum())
         self.basis = None
         if form.size:
+            shape = replace(form, size=1.0, wild=(), inflations=())
             self.basis, eigenvalues, vectors = maker.low_rank(
-                form.pieces, form.lags, form.share, form.length, form.metric
+                shape if form.lags else replace(shape, floor=1.0, power=1.0)
             )
             shrunk = (1 + form.size**2 * eigenvalues) ** -0.5
             self.core = vectors * ((1 - shrunk) / eigenvalues) @ vectors.T
@@ -163,10 +181,10 @@ class Covariance:
     def precisions(self) -> ndarray:
         """The diagonal of 1/K: one over each error's variance, given all the others."""
         assert self.gains is None, "take one column at a time"
-        whiten = sparse.eye_array(self.count) if self.correlation is None else self.correlation
-        diagonal = whiten.multiply(whiten).sum(0)
+        own = self.correlation
+        diagonal = np.ones(self.count) if own is None else np.bincount(own.indices, own.data**2)
         if self.basis is not None:
-            across = whiten.T @ self.basis
+            across = self.basis if own is None else own.T @ self.basis
             core = 2 * self.core - self.core @ (self.basis.T @ self.basis) @ self.core
-            diagonal = diagonal - across.multiply(across @ core).sum(1)
+            diagonal -= (across * (across @ core)).sum(1)
         return diagonal / self.scales**2

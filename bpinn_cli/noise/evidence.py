@@ -16,14 +16,15 @@ from numpy import ndarray
 from torch import Tensor
 
 from bpinn_cli.noise.level import Level, log_levels, slices
-from bpinn_cli.noise.likelihoods import ErrorModel
+from bpinn_cli.noise.likelihoods import ErrorModel, white_errors
 from bpinn_cli.numerics.memory import BUDGET, batches
 from bpinn_cli.problem.priors import Prior
 
 GRID = np.linspace(-1, 1, 65)
 UNFELT = 0.02
 """A direction in which a column says less than this, beside everything else, is left out."""
-LEVEL_STEPS, LEVELS_SETTLED = 12, 0.03
+LEVEL_STEPS, LEVELS_SETTLED = 12, 0.1
+"""The second is what another step would gain, in nats. The integrals make up for most of it."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Linear:
     def verdict(self, model: ErrorModel, with_covariance: bool = False) -> Verdict:
         count, size = self.slopes.shape
         white = np.empty((count, size + 1))
-        white[:, -1] = model.whiten(self.residual)
+        white[:, -1] = white_errors(model, self.residual)
         for some in batches(size, count, BUDGET) if size else ():
             white[:, some] = model.whiten(self.slopes[:, some])
         parts = slices(level.count for level in self.levels)
@@ -155,7 +156,8 @@ class Linear:
         better = best(grams[:, -1, -1] + 1e-300, self._counts)
         for _ in range(LEVEL_STEPS):
             x, covariance, squares, freedom = self._given(grams, logs := better)
-            if np.abs((better := best(squares, freedom)) - logs).max() < LEVELS_SETTLED:
+            better = best(squares, freedom)
+            if np.square(better - logs) @ freedom < LEVELS_SETTLED:
                 break
         totals, z, sd, variances = np.array(
             [

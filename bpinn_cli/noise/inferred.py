@@ -93,7 +93,12 @@ class Siblings:
         )
 
     def select(
-        self, linear: Linear, signal: ndarray, most: int, generator: np.random.Generator
+        self,
+        linear: Linear,
+        signal: ndarray,
+        most: int,
+        generator: np.random.Generator,
+        units: ndarray | float = 1.0,
     ) -> Selection:
         first = self.observations[0]
         stated = [o.stated_sigma for o in self.observations if o.stated_sigma]
@@ -102,10 +107,17 @@ class Siblings:
         else:
             ratios = self.rows.noise_ratios(linear.residual)
         may_grow = not first.lognormal and len(first.expressions) == 1
-        return select(linear, Covariances(self.rows, signal, ratios), may_grow, most, generator)
+        return select(
+            linear, Covariances(self.rows, signal, ratios), may_grow, most, generator, units
+        )
 
-    def models(self, selection: Selection) -> list[ErrorModel]:
-        maker = Covariances(self.rows, selection.signal, selection.ratios, selection.slopes)
+    def _maker(self, selection: Selection, is_linear: bool = False) -> Covariances:
+        lagging = (lags.linear if is_linear else lags.solved) if (lags := selection.lags) else None
+        return Covariances(self.rows, selection.signal, selection.ratios, lagging)
+
+    def models(self, selection: Selection, is_linear: bool = False) -> list[ErrorModel]:
+        """For solved predictions, or for those of the linear model that they were selected in."""
+        maker = self._maker(selection, is_linear)
         return [Independent() if form == PLAIN else maker(form) for form in selection.forms]
 
     def findings(self, selection: Selection, shares: ndarray, watched: Sequence[str]) -> Findings:
@@ -116,7 +128,7 @@ class Siblings:
         signal, forms = selection.signal, selection.forms
         if len(self.indices) == 1:
             return {self.names[0]: ErrorDraws(forms, signal, chosen)}
-        maker, draws = Covariances(self.rows, signal, selection.ratios, selection.slopes), {}
+        maker, draws = self._maker(selection), {}
         for column, (o, part) in enumerate(zip(self.observations, self.rows.parts, strict=True)):
             alone = Rows.of(self.problem, o)
             own = [maker.of_column(form, column, alone) for form in forms]

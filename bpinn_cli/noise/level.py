@@ -12,6 +12,9 @@ from numpy import ndarray
 from bpinn_cli.problem.priors import Prior
 from bpinn_cli.problem.schema import Observation
 
+TABLED = 7.0
+"""How far beyond its prior the logarithm of a level is tabled."""
+
 
 @dataclass(frozen=True)
 class Level:
@@ -67,6 +70,21 @@ def best_level(prior: Prior, squares: ndarray, count: ndarray | int) -> tuple[nd
         change = np.nan_to_num((z + (count - ratio) * slope) / curvature).clip(-2, 2)
         z = (z - change).clip(grid[0], grid[-1])
     return z, curvature**-0.5
+
+
+def near_best_level(prior: Prior, squares: ndarray, count: int) -> tuple[ndarray, ndarray]:
+    """The same from a table, for many sums of squares."""
+    knots, z, sd = _best_levels(prior, count)
+    logs = np.log(squares / count) / 2
+    return np.interp(logs, knots, z), np.interp(logs, knots, sd)
+
+
+@lru_cache(256)
+def _best_levels(prior: Prior, count: int) -> tuple[ndarray, ndarray, ndarray]:
+    grid, logs, _ = log_levels(prior)
+    low, high = np.interp([-5, 5], grid, logs)
+    knots = np.linspace(low - TABLED, high + TABLED, 4096)
+    return knots, *best_level(prior, count * np.exp(2 * knots), count)
 
 
 @lru_cache(256)

@@ -25,15 +25,24 @@ class ErrorModel(Protocol):
     def log_determinant(self) -> float:
         """Of W."""
 
+    @property
+    def remainder(self) -> ndarray | None:
+        """What leaves the errors with a mean of zero, once it is added."""
+
     def whiten(self, errors: ndarray, transposed: bool = False) -> ndarray:
         """Along the first axis."""
 
 
 class Independent:
-    log_determinant = 0.0
+    log_determinant, remainder = 0.0, None
 
     def whiten(self, errors: ndarray, transposed: bool = False) -> ndarray:
         return errors
+
+
+def white_errors(model: ErrorModel, errors: ndarray) -> ndarray:
+    """Along the first axis."""
+    return model.whiten(errors if model.remainder is None else (errors.T + model.remainder).T)
 
 
 @dataclass(frozen=True)
@@ -111,7 +120,7 @@ class Gaussian:
         self, errors: ndarray, model: int = 0, shown: ndarray | None = None
     ) -> tuple[ndarray, ndarray]:
         """The (levels, count) sums of squares at levels of one, and the error model's constant."""
-        white, count = self.models[model].whiten(errors), self.shown_counts(shown).sum(0)
+        white, count = white_errors(self.models[model], errors), self.shown_counts(shown).sum(0)
         squares = [np.einsum("ij,ij->j", white[part], white[part]) for part in self.parts]
         return np.array(squares), self.models[model].log_determinant - count * LOG_ROOT_TWO_PI
 
@@ -126,7 +135,7 @@ class Gaussian:
         return constant - self.log_scale(predicted, shown) - each.sum(0)
 
     def by_row(self, predicted: ndarray, level: ndarray, model: int = 0) -> ndarray:
-        white = self.models[model].whiten(self.errors(predicted)) / self._of_rows(level)
+        white = white_errors(self.models[model], self.errors(predicted)) / self._of_rows(level)
         return -np.square(white) / 2 - self._log_scales(predicted)
 
     def working(
@@ -134,7 +143,7 @@ class Gaussian:
     ) -> Working:
         whiten, errors = self.models[model].whiten, self.errors(predicted, shown)
         sizes = self._of_rows(level)
-        white = whiten(errors) / sizes
+        white = white_errors(self.models[model], errors) / sizes
         if self.scale is None:
             return Working(
                 white, lambda change: whiten(_only(shown, change[self.mean])) / sizes[:, None]

@@ -21,6 +21,7 @@ APART = 1e6
 REPEATS = 2.5
 """The mean number of rows at one place, from which on it counts as a sensor."""
 MOST_SENSORS = 1000
+SAME_TIME = 1e-9
 ENOUGH_STEPS, TAME_STEPS = 20_000, 0.8
 """A column's noise is judged from so many steps, and of those from this share, the smallest."""
 SPLINE_VARIANCE = 0.48
@@ -116,29 +117,15 @@ class Rows:
         return APART in metric and metric.index(1.0) == self.time
 
     @cached_property
-    def _in_series(self) -> list[tuple[ndarray, ndarray, ndarray, ndarray]]:
-        """Each sensor's rows, and `np.unique` of their times."""
-        assert self.sensors is not None
-        order = np.lexsort([self.unit[:, self.time], self.sensors])
-        return [
-            (own, *np.unique(self.unit[own, self.time], return_index=True, return_inverse=True))
-            for own in np.split(order, np.flatnonzero(np.diff(self.sensors[order])) + 1)
-        ]
-
-    def slopes(self, signal: ndarray, lags: ndarray | None = None) -> ndarray:
-        """In time along each sensor's series, or of the chord over that sensor's lag."""
-        slopes = np.zeros(self.count)
-        for sensor, (own, times, first, back) in enumerate(self._in_series):
-            if len(times) > 1:
-                tangents = np.gradient(
-                    signal[own][first], times, edge_order=2 if len(times) > 2 else 1
-                )
-                if lags is not None:
-                    # The mean slope over the lag, by Gauss's rule.
-                    along = times + lags[sensor] * (0.5 + np.array([[-1], [1]]) / math.sqrt(12))
-                    tangents = np.interp(along, times, tangents).mean(0)
-                slopes[own] = tangents[back]
-        return slopes
+    def in_series(self) -> list[tuple[ndarray, ndarray, ndarray]]:
+        """Each sensor's rows, their distinct times, and the first of them at each."""
+        labels = self.series if self.sensors is None else self.sensors
+        order, found = np.lexsort([self.unit[:, self.time], labels]), []
+        for own in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+            times = self.unit[own, self.time]
+            first = np.flatnonzero(np.diff(times, prepend=-1) > SAME_TIME)
+            found.append((own, times[first], first))
+        return found
 
     @property
     def may_lag(self) -> bool:

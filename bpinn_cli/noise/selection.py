@@ -8,28 +8,27 @@ correlation, and the smoothest drift at a few times the noise. Larger ones need 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from numpy import ndarray
 from scipy.spatial import KDTree
-from scipy.special import betaln, softmax
+from scipy.special import softmax
 
 from bpinn_cli.noise.covariances import Covariances, ErrorForm
 from bpinn_cli.noise.evidence import Linear, Verdict
-from bpinn_cli.noise.lags import chords
+from bpinn_cli.noise.lags import FittedLags, fitted_lags
 from bpinn_cli.noise.matching import same_interval
 from bpinn_cli.noise.rows import NEIGHBOURS, Rows, conditionals
+from bpinn_cli.noise.wild import wild_sets
 
 INDEPENDENT, CORRELATED, SLOW, ENDLESS = 0.5, 0.25, 0.24, 0.01
 OFFSET, LONE_OFFSET = 0.1, 0.03
 """The part of the slow errors that is offsets, with several sensors and with one."""
 EVEN = 0.6
 """The prior probability that the errors do not grow with the signal."""
-TAME, RARITY = 0.9, 20
-"""That none is wild. Otherwise the share that is has the law beta(1, RARITY)."""
 WHOLE = 0.998
 SHARES = {0.3: 1, 0.6: 2, 0.85: 3, WHOLE: 7}
 """Of the variance that is correlated, with their prior odds."""
@@ -37,8 +36,6 @@ USUAL_DRIFT, USUAL_OFFSET = 2.5, 1.3
 LONGEST = 0.3
 """Of the record. Errors that are correlated further than this are smooth."""
 GROWTHS = (*((floor, 1.0) for floor in (0.5, 0.2, 0.05, 0.01, 1e-3, 1e-5)), (0.2, 0.5), (0.01, 0.5))
-SUSPECT = 2.5
-"""Robust sds, from which on a row may be wild."""
 FEW_ROWS, SAMPLED_ROWS = 600, 1500
 """With more rows than the first, correlations are shortlisted on as many as the second."""
 SEARCHED_ROWS, SLABS = 100_000, 4
@@ -57,8 +54,8 @@ class Selection:
     """Error models, the likeliest first, with weights that allow for those that were left out.
 
     `shifts` are each one's z of the noise levels, less the first's. `signal`, `ratios` and
-    `slopes` are those of `Covariances`. `widening` is how many times wider each watched quantity's
-    95% interval is than under independent errors, and `moves` how far it has gone.
+    `lags` are for `Covariances`. `widening` is how many times wider each watched quantity's 95%
+    interval is than under independent errors, and `moves` how far it has gone.
     """
 
     forms: list[ErrorForm]
@@ -67,7 +64,7 @@ class Selection:
     shifts: ndarray
     signal: ndarray
     ratios: ndarray
-    slopes: ndarray | None
+    lags: FittedLags | None
     widening: ndarray
     moves: ndarray
 
@@ -181,7 +178,10 @@ def _structures(rows: Rows, errors: ndarray) -> Candidates:
         else {}
     )
     if rows.may_lag:
-        offsets |= {replace(form, lags=True): odds / 2 for form, odds in offsets.items()}
+        # The mean lag often passes for a parameter. Only the few lags' spread then says how large
+        # it may be, so the prior must not prefer small ones.
+        lags = {replace(f, lags=True): _odds(min(f.size / USUAL_OFFSET, 1)) for f in offsets}
+        offsets = _scaled(offsets, 2) | _scaled(lags, 1)
     correlated = _scaled(short, CORRELATED) | _scaled(long, ENDLESS)
     if rows.count > FEW_ROWS:
         usual = CORRELATED / max(len(short), 1)
@@ -211,45 +211,18 @@ def _scanned(
     return scores
 
 
-def _wild_sets(linear: Linear, scales: ndarray | float) -> Iterator[tuple[ErrorForm, float]]:
-    """The rows furthest from a robust fit, in nested sets, with each set's prior odds."""
-    count, size = linear.slopes.shape
-    x, weights = np.zeros(size), np.ones(count)
-    for _ in range(12 if count < 10 * SAMPLED_ROWS else 2):
-        errors = (linear.residual + linear.slopes @ x) / scales
-        # A fit with few rows to spare can pass through half of them.
-        spread = (
-            1.4826 * np.median(np.abs(errors)) * math.sqrt(count / max(count - 2 * size, count / 2))
-            + 1e-300
-        )
-        weights = 1 / (1 + (errors / spread) ** 2 / 6) / (spread * scales) ** 2
-        weighted = linear.slopes.T * weights
-        x = np.linalg.lstsq(
-            weighted @ linear.slopes + np.eye(size), linear.centre - weighted @ linear.residual
-        )[0]
-    distances = np.abs(errors) / spread
-    least = max(SUSPECT, math.sqrt(2 * math.log(count)) - 1)
-    suspects = np.flatnonzero(distances > least)
-    suspects = suspects[np.argsort(-distances[suspects])][: count // 4]
-    cuts = {int((distances[suspects] > least * factor).sum()) for factor in (1, 1.2, 1.5, 2, 4)}
-    for taken in sorted(cuts - {0}):
-        rows = suspects[:taken]
-        # Each inflation was fitted to its row, which costs about a factor of two.
-        odds = betaln(1 + taken, RARITY + count - taken) - betaln(1, RARITY) - taken * math.log(2)
-        yield (
-            ErrorForm(wild=tuple(rows.tolist()), inflations=tuple(distances[rows].tolist())),
-            float(odds) + math.log((1 - TAME) / TAME),
-        )
-
-
 def select(
     linear: Linear,
     maker: Covariances,
     may_grow: bool,
     most: int,
     generator: np.random.Generator,
+    units: ndarray | float = 1.0,
 ) -> Selection:
-    """Kinds are scored alone, and then the best of each together."""
+    """Kinds are scored alone, and then the best of each together.
+
+    The errors are counted in `units` of the signal.
+    """
     rows = maker.rows
     priors: dict[ErrorForm, float] = {}
     verdicts: dict[ErrorForm, Verdict] = {}
@@ -274,7 +247,7 @@ def select(
     }
     bases, odds = {form: score(form, plain + own) for form, own in growths.items()}, dict(growths)
     for form in dict.fromkeys([PLAIN, leaders(bases, 1)[0]]):
-        for wild, own in _wild_sets(linear, maker.scales(form)):
+        for wild, own in wild_sets(linear, maker.scales(form)):
             odds[both := with_wild(form, wild)] = growths[form] + own
             bases[both] = score(both, plain + odds[both])
 
@@ -283,8 +256,8 @@ def select(
     best = leaders(bases, 4 if few else 1)
     errors = maker(best[0]).whiten(linear.residual + linear.slopes @ verdicts[best[0]].x)
     errors /= rows.by_row(maker.ratios)
-    if rows.may_lag:
-        maker = Covariances(rows, maker.signal, maker.ratios, chords(linear, maker, best[0]))
+    if lags := fitted_lags(linear, maker, best[0], units) if rows.may_lag else None:
+        maker = Covariances(rows, maker.signal, maker.ratios, lags.linear)
     structures = {form: math.log(p / INDEPENDENT) for form, p in _structures(rows, errors).items()}
 
     def combined(structure: ErrorForm, base: ErrorForm) -> float:
@@ -295,10 +268,7 @@ def select(
         return score(form, plain + odds[base] + structures[structure])
 
     alone, tops = dict(structures), {}
-    # A lag is modelled to first order, and under correlation the fit would exploit a large one.
-    offsets = [
-        f for f in alone if f.size and not f.pieces and not (f.lags and f.size > USUAL_DRIFT)
-    ]
+    offsets = [form for form in alone if form.size and not form.pieces]
     for first in dict.fromkeys([best[0], PLAIN]):
         scores = _scanned(alone, partial(combined, base=first), max(bases.values()))
         top = leaders(scores, 6 if few else 2)
@@ -314,7 +284,7 @@ def select(
     for structure in leaders(tops, 2) if few else ():
         for base in bases:
             combined(structure, base)
-    return _thinned(priors, verdicts, maker, most, generator)
+    return _thinned(priors, verdicts, maker, lags, most, generator)
 
 
 def _trimmed(shares: ndarray, seconds: ndarray) -> ndarray:
@@ -329,6 +299,7 @@ def _thinned(
     priors: dict[ErrorForm, float],
     verdicts: dict[ErrorForm, Verdict],
     maker: Covariances,
+    lags: FittedLags | None,
     most: int,
     generator: np.random.Generator,
 ) -> Selection:
@@ -363,7 +334,7 @@ def _thinned(
         if any(forms[index].floor < 1 or forms[index].lags for index in kept)
         else np.zeros(1),
         maker.ratios,
-        maker.slopes if any(forms[index].lags for index in kept) else None,
+        lags if any(forms[index].lags for index in kept) else None,
         widening,
         np.abs(centre - plain.means) / np.sqrt(plain.variances),
     )

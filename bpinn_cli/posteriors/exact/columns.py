@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from bpinn_cli.noise.level import Level, best_level
+from bpinn_cli.noise.level import Level, near_best_level
 from bpinn_cli.noise.likelihoods import ErrorModel, Gaussian, Independent, Likelihood
 from bpinn_cli.problem.priors import Prior
 
@@ -88,7 +88,7 @@ class Column:
         )
         sizes = np.broadcast_to(levels, squares.shape).copy()
         for part, prior, index in self.inferred:
-            best, sd = best_level(prior, squares[:, part], self.noise[part].count)
+            best, sd = near_best_level(prior, squares[:, part], self.noise[part].count)
             standard[index] = best + sd * v[:, index]
             sizes[:, part] = prior.value(torch.from_numpy(standard[index])).numpy()
             terms = terms + np.log(sd) - standard[index] ** 2 / 2

@@ -116,13 +116,16 @@ class Errors:
                 watched,
             )
             moved = slopes[own.mean, :, 0] @ (scale[:, None] * felt.directions)
-            moved = moved if own.scale is None else moved / predicted[own.scale]
+            units = np.ones(1) if own.scale is None else predicted[own.scale, 0]
+            moved /= units[:, None]
             linear = felt.linear(errors, moved, siblings.levels)
             affordable = ROWS_A_DRAW / (len(errors) + len(density.unknowns.inner) ** 2 / 10)
             most = int(np.clip(affordable, FEWEST_MODELS, MOST_MODELS))
-            selections[name] = siblings.select(linear, predicted[own.mean, 0], most, generator)
+            selections[name] = siblings.select(
+                linear, predicted[own.mean, 0], most, generator, units
+            )
             if name != list(self.inferred)[-1]:
-                best, w = siblings.models(selections[name])[0], mode[None].copy()
+                best, w = siblings.models(selections[name], is_linear=True)[0], mode[None].copy()
                 z = linear.verdict(best).z
                 for part, _, index in column.inferred:
                     w[:, index] = z[part]

@@ -12,6 +12,7 @@ from torch import Tensor
 from bpinn_cli.noise.error_draws import ErrorDraws
 from bpinn_cli.noise.evidence import Felt
 from bpinn_cli.noise.inferred import Siblings
+from bpinn_cli.noise.likelihoods import white_errors
 from bpinn_cli.noise.matching import Matched, matched
 from bpinn_cli.noise.selection import MOST_MODELS, PLAIN, Selection
 from bpinn_cli.numerics.compression import Compression
@@ -70,9 +71,11 @@ def _inferred(
     linear = felt.linear(errors, each[:, :-1], siblings.levels)
     signal = errors + torch.cat([o.additive for o in siblings.observations]).numpy()
     selection = siblings.select(linear, signal, MOST_MODELS, generator)
-    models = siblings.models(selection)
+    models = siblings.models(selection, is_linear=True)
     fitted = errors + linear.slopes @ linear.verdict(models[0]).x
-    doubts = siblings.excess(models[0].whiten(fitted) / siblings.rows.by_row(np.array(sigmas)))
+    doubts = siblings.excess(
+        white_errors(models[0], fitted) / siblings.rows.by_row(np.array(sigmas))
+    )
     if selection.forms == [PLAIN]:
         return Inferred(selection, [], doubts)
     match = matched(linear, models, np.array(selection.shares))
