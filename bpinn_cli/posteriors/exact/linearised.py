@@ -99,8 +99,8 @@ class Linearised:
         total = density.constant + len(self.inner) * LOG_ROOT_TWO_PI - np.square(z).sum(1) / 2
         for index, column in enumerate(density.columns):
             ratios, chosen = self.levels[index] / column.levels(z), models[:, index]
-            own = self.firsts[index] + len(ratios) * chosen + np.arange(len(ratios))[:, None]
-            weights[np.arange(count), own] = ratios**2
+            used = self.firsts[index] + len(ratios) * chosen + np.arange(len(ratios))[:, None]
+            weights[np.arange(count), used] = ratios**2
             total += self.constants[index][chosen] + self.counts[index] @ np.log(ratios)
         location, scale = density.unknowns.law(z)
         change = np.column_stack(
