@@ -109,6 +109,31 @@ def test_columns_with_one_sigma_share_their_offsets_too(sigma):
     assert all(result["errors"][name]["probabilities"]["offsets"] > 0.7 for name in "abc")
 
 
+def test_a_column_without_noise_says_nothing_of_its_siblings_errors():
+    result = summary(problem_from(wide(logistic(TIMES) + [[0], [0.7], [0.7]] * NOISE[:3])))
+    assert result["status"] == "ok" and "probabilities" not in result["errors"]["a"]
+    assert max(result["errors"]["b"]["probabilities"].values()) < 0.5
+
+
+def test_noise_that_the_columns_have_in_common_counts_once():
+    values = logistic(TIMES) + NOISE[3] + 0.2 * NOISE[:3]
+    best = optimize.least_squares(lambda p: logistic(TIMES, *p) - values.mean(0), [0.4, 80])
+    exact_sd = np.linalg.inv(best.jac.T @ best.jac)[1, 1] ** 0.5 * best.fun.std()
+    assert 0.9 < interval(summary(problem_from(wide(values))), "K")[1] / exact_sd < 1.8
+
+
+@pytest.mark.filterwarnings("error")
+def test_files_of_any_length_are_siblings():
+    tables = [
+        pd.DataFrame({"t": t, "u": logistic(t + lag) + 0.7 * noise[: len(t)]})
+        for t, lag, noise in zip((TIMES, TIMES[1::2], TIMES[:1]), LAGS, NOISE, strict=False)
+    ]
+    result = summary(
+        problem_from(GROWTH | {"observations": [{"file": own, "column": "u"} for own in tables]})
+    )
+    assert [own["probabilities"]["lags"] > 0.5 for own in result["errors"].values()] == [True] * 3
+
+
 def test_a_stored_run_gives_each_column_its_own_noise_and_wild_rows(tmp_path):
     values = logistic(TIMES) + np.array([[0.3], [0.7], [2.0]]) * NOISE[:3]
     values[1, 20] += 30

@@ -117,6 +117,7 @@ class Covariances:
             form,
             metric=tuple(m * s for m, s in zip(form.metric, stretches, strict=False)),
             size=float(self.sizes(form)[column]),
+            lags=form.lags and alone.time is not None,
             wild=tuple(wild),
             inflations=tuple(wild.values()),
         )

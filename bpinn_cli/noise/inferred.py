@@ -1,8 +1,9 @@
 """Sibling columns, whose errors are inferred together, as any solver meets them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from numpy import ndarray
@@ -18,7 +19,6 @@ from bpinn_cli.noise.likelihoods import ErrorModel, Independent
 from bpinn_cli.noise.patterns import has_pattern, too_large
 from bpinn_cli.noise.rows import Rows
 from bpinn_cli.noise.selection import PLAIN, Selection, select
-from bpinn_cli.problem.priors import Prior
 from bpinn_cli.problem.schema import Observation, Problem
 
 FEWEST_ROWS = 6
@@ -35,7 +35,8 @@ class Siblings:
     """
 
     problem: Problem
-    indices: Sequence[int]
+    indices: tuple[int, ...]
+    _subsets: dict[tuple[int, ...], Siblings] = field(default_factory=dict)
 
     @classmethod
     def all_of(cls, problem: Problem) -> dict[str, Siblings]:
@@ -46,7 +47,7 @@ class Siblings:
                 kinds.setdefault((o.link(o.of), len(o.expressions)), []).append(index)
         return {
             one.names[0]: one
-            for one in (cls(problem, indices) for indices in kinds.values())
+            for one in (cls(problem, tuple(indices)) for indices in kinds.values())
             if sum(level.count for level in one.levels) >= FEWEST_ROWS
         }
 
@@ -66,31 +67,39 @@ class Siblings:
     def rows(self) -> Rows:
         return Rows.of(self.problem, *self.observations)
 
-    def is_overstated(self, errors: ndarray) -> bool:
-        """Whether the errors are far smaller than the least levels that are allowed.
+    def among(self, indices: tuple[int, ...]) -> Siblings:
+        if indices == self.indices:
+            return self
+        return self._subsets.setdefault(indices, Siblings(self.problem, indices))
 
-        A correlated model would then win just by having a small independent part. That is so with
-        data that have no noise, and with a cautious sigma.
+    def noisy(self, errors: ndarray) -> Siblings | None:
+        """Those whose errors are not far smaller than the least level allowed.
+
+        A correlated model would win there just by having a small independent part. That is so with
+        a column that has no noise. It is also so with a cautious sigma, which is judged on all the
+        columns together, since one of them may just happen to have no offset.
         """
-        sizes = [level.size for level in self.levels]
-        least = np.array([size.bounds[0] if isinstance(size, Prior) else size for size in sizes])
-        if not least.all():
-            return False
-        errors = errors / least.repeat([level.count for level in self.levels])
-        ratio = float(np.square(errors).mean())
-        is_small = chdtr(len(errors), ratio * len(errors)) < 0.01
-        return (
-            ratio < 0.01
-            or (is_small and not has_pattern(self.rows.unit, errors) and self._agree(errors))
-            or (all(isinstance(size, Prior) for size in sizes) and ratio < 0.25)
+        least = [
+            o.sigma_prior.bounds[0] if o.infers_sigma else o.stated_sigma or 1.0
+            for o in self.observations
+        ]
+        errors = errors / self.rows.by_row(np.maximum(least, 1e-100))
+        is_noisy = np.array(
+            [
+                np.square(errors[part]).mean() >= (0.25 if o.infers_sigma else 0.01)
+                for o, part in zip(self.observations, self.rows.parts, strict=True)
+            ]
         )
+        if len(rows := np.flatnonzero(is_noisy.repeat(self.rows.counts))) < FEWEST_ROWS:
+            return None
+        own, errors = self.among(tuple(compress(self.indices, is_noisy))), errors[rows]
+        is_small = chdtr(len(errors), errors @ errors) < 0.01
+        return None if is_small and own._is_patternless(errors) else own
 
-    def _agree(self, errors: ndarray) -> bool:
-        """Whether no column stands apart, which columns at one place show as no pattern."""
-        parts = self.rows.parts
-        return len(parts) == 1 or not any(
-            has_pattern(self.rows.unit[part], errors[part]) for part in parts
-        )
+    def _is_patternless(self, errors: ndarray) -> bool:
+        """Together and each alone, since the offsets of columns at one place look like noise."""
+        parts = dict.fromkeys([slice(0, self.rows.count), *self.rows.parts])
+        return not any(has_pattern(self.rows.unit[part], errors[part]) for part in parts)
 
     def select(
         self,
@@ -107,8 +116,9 @@ class Siblings:
         else:
             ratios = self.rows.noise_ratios(linear.residual)
         may_grow = not first.lognormal and len(first.expressions) == 1
-        return select(
-            linear, Covariances(self.rows, signal, ratios), may_grow, most, generator, units
+        maker = Covariances(self.rows, signal, ratios)
+        return replace(
+            select(linear, maker, may_grow, most, generator, units), columns=self.indices
         )
 
     def _maker(self, selection: Selection, is_linear: bool = False) -> Covariances:

@@ -113,6 +113,11 @@ class Rows:
         shared = [metric for metric in found if metric not in within]
         return shared + [(*metric, APART) for metric in within or found[:1]]
 
+    def is_common(self, metric: tuple[float, ...]) -> bool:
+        """Whether several sensors then have the same error at one time."""
+        is_in_time = self.time is not None and sum(metric) == metric[self.time] == 1
+        return is_in_time and self.sensor_count > self.experiments.max() + 1
+
     def is_within_sensors(self, metric: tuple[float, ...]) -> bool:
         return APART in metric and metric.index(1.0) == self.time
 

@@ -32,6 +32,8 @@ EVEN = 0.6
 WHOLE = 0.998
 SHARES = {0.3: 1, 0.6: 2, 0.85: 3, WHOLE: 7}
 """Of the variance that is correlated, with their prior odds."""
+COMMON_SHARES = SHARES | {0.97: 3}
+"""Where sensors share an error, their differences show its share far more exactly."""
 USUAL_DRIFT, USUAL_OFFSET = 2.5, 1.3
 LONGEST = 0.3
 """Of the record. Errors that are correlated further than this are smooth."""
@@ -55,7 +57,8 @@ class Selection:
 
     `shifts` are each one's z of the noise levels, less the first's. `signal`, `ratios` and
     `lags` are for `Covariances`. `widening` is how many times wider each watched quantity's 95%
-    interval is than under independent errors, and `moves` how far it has gone.
+    interval is than under independent errors, and `moves` how far it has gone. `columns`
+    are the places among the problem's observations of those that share the models.
     """
 
     forms: list[ErrorForm]
@@ -67,6 +70,7 @@ class Selection:
     lags: FittedLags | None
     widening: ndarray
     moves: ndarray
+    columns: tuple[int, ...] = ()
 
     @property
     def is_far(self) -> bool:
@@ -94,9 +98,10 @@ def _correlated(rows: Rows) -> tuple[Candidates, Candidates]:
         if (shortest := 0.6 * _spacing(rows, metric)) < 1:
             count = int(np.clip(2 + math.log(LONGEST / shortest) / math.log(1.8), 1, 12))
             lengths = np.geomspace(shortest, max(LONGEST, shortest), count).tolist()
+            shares = COMMON_SHARES if rows.is_common(metric) else SHARES
             short |= {
-                ErrorForm(share, length, metric): odds * weight / count
-                for share, odds in SHARES.items()
+                ErrorForm(share, length, metric): odds * weight / count / sum(shares.values())
+                for share, odds in shares.items()
                 for length in lengths
             }
             long[ErrorForm(WHOLE, 2.0, metric)] = weight

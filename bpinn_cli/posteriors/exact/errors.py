@@ -15,7 +15,7 @@ from bpinn_cli.noise.inferred import Siblings
 from bpinn_cli.noise.likelihoods import Gaussian, Working
 from bpinn_cli.noise.selection import MOST_MODELS, Selection
 from bpinn_cli.numerics.qr import qr_factor
-from bpinn_cli.posteriors.exact.columns import Alternatives, ErrorModels
+from bpinn_cli.posteriors.exact.columns import Alternatives, Column, ErrorModels
 from bpinn_cli.posteriors.exact.density import Density, factor_of
 from bpinn_cli.samplers.mixture import Mixture
 
@@ -69,6 +69,17 @@ def under_other_models(density: Density, mode: ndarray, law: Mixture) -> Mixture
     return Mixture(*map(np.array, zip(*found, strict=True))) if found else None
 
 
+def _gaussian(density: Density, siblings: Siblings) -> tuple[Column, Gaussian]:
+    column = density.column(siblings.names)
+    assert isinstance(column.likelihood, Gaussian)
+    return column, column.likelihood
+
+
+def _chosen(density: Density, siblings: Siblings, models: ndarray) -> ndarray:
+    """From the (draws, columns) error models of the posterior's draws."""
+    return models[:, [column.names for column in density.columns].index(siblings.names)]
+
+
 class Errors:
     def __init__(self, density: Density, is_wanted: bool) -> None:
         self.problem = density.problem
@@ -84,11 +95,14 @@ class Errors:
 
     def alternatives(self, selections: Mapping[str, Selection]) -> ErrorModels:
         return {
-            self.inferred[name].names: Alternatives(
-                self.inferred[name].models(one), one.log_priors, one.shares, one.shifts
+            siblings.names: Alternatives(
+                siblings.models(one), one.log_priors, one.shares, one.shifts
             )
-            for name, one in selections.items()
+            for siblings, one in self._each(selections)
         }
+
+    def _each(self, selections: Mapping[str, Selection]) -> list[tuple[Siblings, Selection]]:
+        return [(self.inferred[name].among(one.columns), one) for name, one in selections.items()]
 
     def select(
         self, density: Density, mode: ndarray, generator: np.random.Generator
@@ -104,11 +118,12 @@ class Errors:
             active, [density.unknowns.index[name] for name in self.watched(density)]
         )
         selections = {}
-        for name, siblings in self.inferred.items():
-            own = (column := density.column(names := siblings.names)).likelihood
-            assert isinstance(own, Gaussian)
-            if siblings.is_overstated(errors := own.errors(predicted)[:, 0]):
+        for name, everyone in self.inferred.items():
+            _, own = _gaussian(density, everyone)
+            if not (siblings := everyone.noisy(own.errors(predicted)[:, 0])):
                 continue
+            column, own = _gaussian(density, siblings)
+            names, errors = siblings.names, own.errors(predicted)[:, 0]
             others = [pair for pair in factors if set(pair[0]).isdisjoint(names)]
             felt = Felt.of(
                 torch.cat([factor for whose, factor in factors if set(whose) & set(names)]),
@@ -133,23 +148,21 @@ class Errors:
                 factors = [*others, (names, _factor(working, slopes, scale))]
         return selections
 
-    def _chosen(self, density: Density, name: str, models: ndarray) -> ndarray:
-        """From the (draws, columns) error models of the posterior's draws."""
-        return models[:, [c.names for c in density.columns].index(self.inferred[name].names)]
-
     def draws(
         self, density: Density, selections: Mapping[str, Selection], models: ndarray
     ) -> dict[str, ErrorDraws]:
         draws: dict[str, ErrorDraws] = {}
-        for name, one in selections.items():
-            draws |= self.inferred[name].draws(one, self._chosen(density, name, models))
+        for siblings, one in self._each(selections):
+            draws |= siblings.draws(one, _chosen(density, siblings, models))
         return draws
 
     def doubts(
         self, density: Density, findings: Mapping[str, Findings], mode: ndarray
     ) -> list[tuple[str, str]]:
         doubts = [doubt for found in findings.values() for doubt in found.doubts()]
-        for siblings in (self.inferred[name] for name in findings):
+        for siblings in (
+            self.inferred[n].among(one.selection.columns) for n, one in findings.items()
+        ):
             column = density.column(siblings.names)
             if len(column.inferred) < len(column.noise):
                 own, predicted = column.likelihood, density.linearise(mode[None])[0]
@@ -161,8 +174,7 @@ class Errors:
         self, density: Density, selections: Mapping[str, Selection], models: ndarray
     ) -> dict[str, Findings]:
         found = {}
-        for name, one in selections.items():
-            counts = np.bincount(self._chosen(density, name, models), minlength=len(one.forms))
-            shares = counts / len(models)
-            found[name] = self.inferred[name].findings(one, shares, self.watched(density))
+        for name, (siblings, one) in zip(selections, self._each(selections), strict=True):
+            counts = np.bincount(_chosen(density, siblings, models), minlength=len(one.forms))
+            found[name] = siblings.findings(one, counts / len(models), self.watched(density))
         return found

@@ -66,8 +66,10 @@ def _inferred(
         return torch.cat(map_batches(of_some, len(raw.points), 4 * system.size))
 
     each = torch.cat([along_directions(posterior.data_terms(None)[i]) for i in indices]).numpy()
-    if siblings.is_overstated(errors := each[:, -1]):
+    if not (noisy := siblings.noisy(errors := each[:, -1])):
         return None
+    if noisy is not siblings:
+        return _inferred(point, noisy, generator)
     linear = felt.linear(errors, each[:, :-1], siblings.levels)
     signal = errors + torch.cat([o.additive for o in siblings.observations]).numpy()
     selection = siblings.select(linear, signal, MOST_MODELS, generator)
@@ -133,10 +135,11 @@ def with_errors(
     draws: dict[str, ErrorDraws] = {}
     for name, one in found.items():
         selection, shares = one.selection, np.array(one.selection.shares)
-        findings = columns[name].findings(selection, shares, list(columns[name].problem.parameters))
+        siblings = columns[name].among(selection.columns)
+        findings = siblings.findings(selection, shares, list(siblings.problem.parameters))
         summaries |= findings.summaries()
         doubts += findings.doubts() + one.doubts
-        draws |= columns[name].draws(selection, _by_shares(shares, len(outcome.standard)))
+        draws |= siblings.draws(selection, _by_shares(shares, len(outcome.standard)))
     details = outcome.details | {"errors": summaries}
     return replace(outcome, doubts=doubts, details=details, errors=draws)
 

@@ -92,8 +92,8 @@ class GaussianSampler:
         return self.posterior.with_reshaped(
             {
                 index: own
-                for name, one in errors.items()
-                for index, own in zip(self.columns[name].indices, one.reshaped, strict=False)
+                for one in errors.values()
+                for index, own in zip(one.selection.columns, one.reshaped, strict=False)
             }
         )
 
