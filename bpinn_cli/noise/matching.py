@@ -10,16 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy import ndarray
-from scipy.special import ndtr
+from scipy.special import ndtr, softmax, stdtrit
 
 from bpinn_cli.noise.evidence import Linear
-from bpinn_cli.noise.level import log_levels, noise_moments
+from bpinn_cli.noise.level import log_levels
 from bpinn_cli.noise.likelihoods import ErrorModel
 from bpinn_cli.problem.priors import Prior
 
 REACH = 1.96
-FEWEST_FREEDOMS = 3.0
-"""With fewer, the noise level's square has no mean."""
+FEWEST_FREEDOMS = 2.0
+"""With fewer, x would have tails as heavy as Cauchy's."""
 
 
 @dataclass(frozen=True)
@@ -63,17 +63,18 @@ def matched(linear: Linear, models: Sequence[ErrorModel], shares: ndarray) -> Ma
     mean, variances, axes = mean[is_informed], sds[is_informed] ** 2, axes[:, is_informed]
     roots = np.sqrt(1 / variances - 1)
     target = (mean / variances - linear.centre @ axes) / roots
-    zs, z_sds = np.array([(v.z, v.z_sd) for v in verdicts]).swapaxes(0, 1)
-    moments = same_interval(shares, zs, z_sds.clip(1e-30))
+    zs, z_sds = np.array([(v.z, v.z_sd) for v in verdicts]).transpose(1, 2, 0)
     counts, squares = np.array(
         [
-            _freedom_and_squares(level.size, z, sd)
+            _freedom_and_squares(level.size, shares, z, sd)
             if isinstance(level.size, Prior)
             else (level.count, level.count * level.size**2)
-            for level, z, sd in zip(linear.levels, *moments, strict=True)
+            for level, z, sd in zip(linear.levels, zs, z_sds, strict=True)
         ]
     ).T
-    variance = squares[0] / (counts[0] - 2 * isinstance(linear.levels[0].size, Prior))
+    variance = squares[0] / counts[0]
+    if isinstance(linear.levels[0].size, Prior):
+        variance *= (stdtrit(counts[0], ndtr(REACH)) / REACH) ** 2
     conflict = variance * float(np.square(roots * mean - target).sum())
     squares[0] = max(squares[0] - conflict, squares[0] / 10)
     counts[0] += (1 - variances).sum()
@@ -86,15 +87,26 @@ def matched(linear: Linear, models: Sequence[ErrorModel], shares: ndarray) -> Ma
     )
 
 
-def _freedom_and_squares(prior: Prior, z: float, sd: float) -> tuple[float, float]:
-    """The inverse of `noise_moments`, by fixed-point steps from its Gaussian limit."""
+def _freedom_and_squares(
+    prior: Prior, shares: ndarray, zs: ndarray, sds: ndarray
+) -> tuple[float, float]:
+    """That give a level the 95% interval of a mixture, by fixed-point steps from the normal limit.
+
+    Each part has a mean and an sd of z. Its skewness is twice the sd of the level's logarithm,
+    which moves both ends of its interval (Cornish and Fisher).
+    """
     grid, logs, slopes = log_levels(prior)
+    middles = zs + (REACH**2 - 1) / 3 * np.interp(zs, grid, slopes) * sds**2
+    (z,), (sd,) = same_interval(shares, middles[:, None], sds[:, None])
     slope, gained = float(np.interp(z, grid, slopes)), max(sd**-2 - 1, 1e-3)
     freedom, variance = gained / (2 * slope**2), math.exp(2 * np.interp(z, grid, logs))
-    for _ in range(6):
+    points = z + sd * np.linspace(-12, 12, 481)
+    own = np.interp(points, grid, logs)
+    for _ in range(8):
         freedom = max(freedom, FEWEST_FREEDOMS)
-        mean, width = noise_moments(prior, freedom * variance, freedom)
-        freedom *= np.clip(gained / max(width**-2 - 1, 1e-3), 0.5, 2)
-        variance *= math.exp(np.clip(2 * slope * (z - mean) * (1 + 1 / gained), -1, 1))
+        weights = softmax(-freedom * (own + variance * np.exp(-2 * own) / 2) - points**2 / 2)
+        low, high = np.interp(ndtr([-REACH, REACH]), weights.cumsum() - weights / 2, points)
+        freedom *= np.clip(gained / max((2 * REACH / (high - low)) ** 2 - 1, 1e-3), 0.5, 2)
+        variance *= math.exp(np.clip(slope * (2 * z - low - high) * (1 + 1 / gained), -1, 1))
     freedom = max(freedom, FEWEST_FREEDOMS)
     return freedom, freedom * variance
