@@ -12,6 +12,7 @@ from bpinn_cli.noise.error_draws import ErrorDraws
 from bpinn_cli.noise.evidence import Linear
 from bpinn_cli.noise.level import Level
 from bpinn_cli.noise.rows import APART, Rows
+from bpinn_cli.noise.selection import select
 from bpinn_cli.problem.priors import uniform
 
 DECAY = """
@@ -106,6 +107,23 @@ def test_wild_rows_are_listed_by_line_and_do_not_widen_the_interval(tmp_path, so
     assert result["status"] == "ok"
     assert {5, 52, 122} <= set(result["errors"]["u"]["wild_rows"])
     assert abs(k["mean"] - 1) < 3 * k["sd"] < 3 * 1.5 * exact_sd(0.04 * np.eye(200))
+
+
+def test_a_wild_row_among_few_is_found_although_it_pulls_the_fit():
+    t, generator = np.linspace(0.2, 3, 15), np.random.default_rng(0)
+    slopes, errors = 30 * np.column_stack([t * np.exp(-t), np.exp(-t)]), NOISE[20:35].copy()
+    errors[0] += 15
+    residual = errors - slopes @ np.linalg.lstsq(slopes, errors)[0]
+    level = Level(uniform("", 0.01, 100, logarithmic=True), 15)
+    linear = Linear(residual, slopes, np.zeros(2), np.eye(2), np.zeros(2), [level])
+    maker = Covariances(Rows(t[:, None], None, 0), np.exp(-t))
+    form = select(linear, maker, False, 24, generator).forms[0]
+    others = slopes[1:], errors[1:]
+    fit, squares = np.linalg.lstsq(*others)[:2]
+    assert form.wild == (0,)
+    assert form.inflations == pytest.approx(
+        (errors[0] - slopes[0] @ fit) / (squares / 12) ** 0.5, rel=0.05
+    )
 
 
 def test_a_cautious_sigma_is_not_taken_for_correlation(tmp_path):

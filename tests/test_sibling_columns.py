@@ -15,7 +15,8 @@ from bpinn_cli.noise.rows import APART, Rows
 from bpinn_cli.problem.objects import problem_from
 from bpinn_cli.problem.priors import uniform
 
-SOLVERS = ["exact", pytest.param("network", marks=pytest.mark.slow)]
+SLOW = pytest.mark.slow
+SOLVERS = ["exact", pytest.param("network", marks=SLOW)]
 TIMES = np.linspace(0.5, 30, 50)
 NOISE = np.random.default_rng(5).standard_normal((4, 50))
 LAGS = np.array([[-0.7], [0.1], [0.9]])
@@ -57,8 +58,8 @@ def interval(result, name):
     ("values", "trait"),
     [
         (logistic(TIMES + LAGS) + 0.7 * NOISE[:3], "lags"),
-        (logistic(TIMES) + 2 * LAGS + 0.7 * NOISE[:3], "offsets"),
-        (logistic(TIMES) + 0.4 * NOISE[:3] + 0.7 * NOISE[3], "correlated"),
+        pytest.param(logistic(TIMES) + 2 * LAGS + 0.7 * NOISE[:3], "offsets", marks=SLOW),
+        pytest.param(logistic(TIMES) + 0.4 * NOISE[:3] + 0.7 * NOISE[3], "correlated", marks=SLOW),
     ],
 )
 def test_measurements_saved_wide_or_long_give_one_posterior(values, trait):
@@ -92,6 +93,7 @@ def test_lagged_columns_match_a_fit_of_the_lags_and_keep_their_own_sigmas(solver
     assert abs(middle - best.x[0]) < 0.6 * exact_sd and 0.75 < sd / exact_sd < 1.35
 
 
+@SLOW
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_quiet_column_is_not_trusted_where_its_siblings_have_offsets(solver):
     offsets, sigmas = np.array([[1.0], [-1.8], [1.2]]), np.array([[0.3], [0.7], [0.7]])
@@ -101,6 +103,7 @@ def test_a_quiet_column_is_not_trusted_where_its_siblings_have_offsets(solver):
     assert result["status"] == "ok" and abs(middle - 80) < 2.5 * sd
 
 
+@SLOW
 @pytest.mark.parametrize("sigma", [1.6, "size"])
 def test_columns_with_one_sigma_share_their_offsets_too(sigma):
     sections = GROWTH | {"parameters": GROWTH["parameters"] | {"size": "lognormal(0, 1)"}}
@@ -112,6 +115,7 @@ def test_columns_with_one_sigma_share_their_offsets_too(sigma):
     assert all(result["errors"][name]["probabilities"]["offsets"] > 0.7 for name in "abc")
 
 
+@SLOW
 def test_a_column_without_noise_says_nothing_of_its_siblings_errors():
     result = summary(problem_from(wide(logistic(TIMES) + [[0], [0.7], [0.7]] * NOISE[:3])))
     assert result["status"] == "ok" and "probabilities" not in result["errors"]["a"]
@@ -125,6 +129,7 @@ def test_noise_that_the_columns_have_in_common_counts_once():
     assert 0.9 < interval(summary(problem_from(wide(values))), "K")[1] / exact_sd < 1.8
 
 
+@SLOW
 @pytest.mark.filterwarnings("error")
 def test_files_of_any_length_are_siblings():
     tables = [
@@ -137,6 +142,7 @@ def test_files_of_any_length_are_siblings():
     assert [own["probabilities"]["lags"] > 0.5 for own in result["errors"].values()] == [True] * 3
 
 
+@SLOW
 def test_a_stored_run_gives_each_column_its_own_noise_and_wild_rows(tmp_path):
     values = logistic(TIMES) + np.array([[0.3], [0.7], [2.0]]) * NOISE[:3]
     values[1, 20] += 30
