@@ -13,7 +13,7 @@ from benchmarks.common import Row, main, timed, timed_run
 SEED = 41
 """Nothing was tuned on this seed's data."""
 SIZES = (5000, 50_000)
-DIMENSIONS = (1, 3, 5)
+DIMENSIONS = (2, 5)
 MODERATE = 2000
 POINTS = 100_000
 WORK = tempfile.TemporaryDirectory()

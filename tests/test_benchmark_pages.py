@@ -1,7 +1,12 @@
 import re
-from pathlib import Path
+import runpy
+import sys
 
-from benchmarks import common, pages
+import pytest
+
+from benchmarks import common, examples, pages
+
+MAKEFILE = pages.DOCS.parent / "make" / "bench.mk"
 
 PAGE = """\
 Before.
@@ -43,4 +48,16 @@ def test_only_make_bench_changes_the_manual(tmp_path, monkeypatch):
     monkeypatch.setenv(common.WRITES_MANUAL, "1")
     common.publish("whole", [{"seconds": 1.0}])
     assert filled == ["whole"] and (tmp_path / "trial.csv").exists()
-    assert f"{common.WRITES_MANUAL}=1" in Path(pages.DOCS, "../make/bench.mk").read_text()
+    assert f"{common.WRITES_MANUAL}=1" in MAKEFILE.read_text()
+
+
+@pytest.mark.filterwarnings("ignore:.*found in sys.modules")
+def test_each_block_of_the_manual_has_a_part_of_make_bench_that_fills_it(monkeypatch):
+    parts = {f"{name}_example" for name in examples.FOLDERS}
+    monkeypatch.setattr(common, "main", lambda **own: parts.update(own))
+    (names,) = re.findall(r"^BENCHMARKS = (.*)", MAKEFILE.read_text(), re.MULTILINE)
+    for name in names.split():
+        monkeypatch.setattr(sys, "argv", [name])
+        runpy.run_module(f"benchmarks.{name}", run_name="__main__")
+    for page in (*pages.DOCS.glob("*.md"), pages.DOCS.parent / "README.md"):
+        assert dict(pages.BLOCK.findall(page.read_text("utf-8"))).keys() <= parts, page.name

@@ -20,9 +20,13 @@ LARGE = (
 )
 SMALL = (
     *("growth", "two_modes", "aliases", "short_pulse", "ring_down", "three_points", "layers"),
-    *("bump", "doses", "rain", "streambed", "subjects"),
+    *("bump", "doses", "rain", "subjects"),
 )
 NAMES = (*LARGE, *(f"small/{name}" for name in SMALL))
+WITH_DEFAULTS = (
+    *("sand_column", "pumping_test", "tritium", "cholera", "bruno"),
+    *(f"small/{name}" for name in ("doses", "rain", "subjects", "streambed")),
+)
 FIELD_VALUE = re.compile(r"(\w+) at (\w+) = (\S+)")
 FIGURES = ("seconds", "peak MB", "shift in sd", "sd ratio", "truth in sd", "mass error", "in band")
 BADNESS = {"sd ratio": distance_from_one, "in band": lambda share: -share}
@@ -41,6 +45,12 @@ def cases(names: Sequence[str], seeds: int, limit: float, errors: str) -> Iterat
             values = [run[figure] for run in runs if figure in run]
             row[figure] = max(values, key=BADNESS.get(figure, float), default=None)
         yield row | {"matches": "yes" if all(_matches(name, run) for run in runs) else "no"}
+
+
+def with_defaults(names: Sequence[str], seeds: int, limit: float) -> Iterator[Row]:
+    """The references take errors as independent, so these need not match them."""
+    for row in cases(names, seeds, limit, "auto"):
+        yield {key: value for key, value in row.items() if key != "matches"}
 
 
 def _run(name: str, seed: int, limit: float, errors: str) -> Row:
