@@ -34,6 +34,8 @@ from bpinn_cli.solvers.base import TOLERATED_SHIFT
 
 EMULATED = 1.5e-3
 """Estimated seconds a solve, above which an emulator is worth fitting."""
+BENT = 0.4
+"""The variance of the linear model's log weights, from which a second solve for each draw pays."""
 EMULATIONS = 5
 REDRAWS = 2
 AMPLE_ESS, AMPLE_SECONDS = 4000, 1.5
@@ -204,7 +206,11 @@ class Drawer:
             and variance > 1
             and targets.seconds("implicit") < MOST_SECONDS / 2000
         )
-        return self._restart(state, "implicit" if is_implicit else "exact")
+        if is_implicit:
+            return self._restart(state, "implicit")
+        is_planar = targets.density.equations.structures[0].planar
+        is_bent = is_planar and len(targets.unknowns.inner) and variance > BENT
+        return self._restart(state, "sheared" if is_bent else "exact")
 
     def _pool(self, state: Progress, generator: np.random.Generator) -> Progress:
         """The cheapest way to make the noise of a weight small, or else the least noisy."""

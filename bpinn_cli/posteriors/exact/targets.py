@@ -18,12 +18,14 @@ from bpinn_cli.posteriors.exact.emulator import Emulator
 from bpinn_cli.posteriors.exact.linearised import Linearised
 from bpinn_cli.posteriors.exact.peaks import Peaks
 from bpinn_cli.posteriors.exact.pooling import Pooling, owners_of
+from bpinn_cli.posteriors.exact.shear import Shear
 from bpinn_cli.samplers.importance import Estimate, Weighed
 from bpinn_cli.samplers.mixture import Mixture
 from bpinn_cli.solvers.exact.model import WORTH_A_FORK
 
-type Method = Literal["linear", "emulated", "exact", "implicit", "pooled", "sketched"]
-"""The first two solve nothing. `implicit` draws the inner unknowns with the true predictions.
+type Method = Literal["linear", "emulated", "exact", "sheared", "implicit", "pooled", "sketched"]
+"""The first two solve nothing. The inner unknowns are drawn from the linear model for `exact`, and
+with the true predictions for `sheared` and `implicit`.
 The last two choose among several copies of each experiment's, by solves or by polynomials.
 """
 
@@ -63,9 +65,8 @@ class Targets:
                 + 3 * algebra
                 + 2e-10 * models * inner**2
             )
-        return (
-            algebra if method == "linear" else algebra + lead * (method == "exact") + 6e-9 * models
-        )
+        solves = {"exact": 1, "sheared": 2}.get(method, 0)
+        return algebra if method == "linear" else algebra + solves * lead + 6e-9 * models
 
     def _nearest(self, outer: ndarray) -> list[tuple[int, ndarray]]:
         """Each mode, with the points that are nearest to it."""
@@ -77,7 +78,7 @@ class Targets:
         outer: ndarray,
         models: ndarray,
         generator: np.random.Generator,
-        implicitly: bool = False,
+        method: Method = "linear",
     ) -> tuple[ndarray, ndarray, ndarray]:
         """Whole points z, the log density of their inner draws, and the linear model's marginal."""
         noise = generator.standard_normal((len(outer), len(self.unknowns.inner)))
@@ -86,15 +87,17 @@ class Targets:
             for index, rows in self._nearest(outer)
             for some in self.linearised(index).batches(len(rows))
         ]
-        seconds = len(outer) * self.seconds("implicit" if implicitly else "linear")
-        if implicitly:
+        seconds = len(outer) * self.seconds("linear" if method == "exact" else method)
+        if method in ("sheared", "implicit"):
             room = max(1, min(len(outer) // 2, BUDGET // jobs[0][0].slopes.size))
             jobs = [(own, rows[some]) for own, rows in jobs for some in pieces(len(rows), room)]
 
         def job(work: tuple[Linearised, ndarray]) -> tuple[ndarray, ...]:
             linearised, rows = work
             given = linearised.given(outer[rows], models[rows])
-            draw = linearised.draw_implicitly if implicitly else linearised.draw
+            draw = linearised.draw_implicitly if method == "implicit" else linearised.draw
+            if method == "sheared":
+                draw = Shear(linearised, self.leader).draw
             return *draw(given, noise[rows]), given.log_marginal
 
         found = map_in_processes(job, jobs) if seconds > WORTH_A_FORK else list(map(job, jobs))
@@ -193,7 +196,7 @@ class Targets:
         if method in POOLED:
             weighed = self.pooled(method, outer, models, copies, generator)
             return replace(weighed, log_density=weighed.log_density - log_chance)
-        z, log_inner, log_marginal = self.completed(outer, models, generator, method == "implicit")
+        z, log_inner, log_marginal = self.completed(outer, models, generator, method)
         if method == "linear":
             kept = {"z": z, "models": models, "linear": log_inner + log_marginal}
             return Weighed(log_marginal - log_chance, np.zeros(len(outer), bool), kept)
