@@ -8,6 +8,7 @@ from scipy import special
 from support import with_data
 
 from bpinn_cli.numerics.sparse_systems import Pattern
+from bpinn_cli.solvers.elements.reduced import Reduction
 from bpinn_cli.solvers.exact.description import describe_solver
 from bpinn_cli.solvers.exact.model import Equations, Model, Output
 from bpinn_cli.solvers.exact.structure import Unsuitable
@@ -261,8 +262,8 @@ def test_adjoints_give_the_slopes_of_forward_substitutions(tmp_path, monkeypatch
     asked = model.unknowns.centred(z), model.influences[0]
     substitutions, factor = [], Pattern.factor
 
-    def counted(*given):
-        solve = factor(*given)
+    def counted(*given, **named):
+        solve = factor(*given, **named)
         return lambda right: substitutions.append(right.shape[1]) or solve(right)
 
     monkeypatch.setattr(Pattern, "factor", counted)
@@ -298,7 +299,8 @@ REDUCED = {
     "case", [*[*REDUCED][:2], *(pytest.param(c, marks=pytest.mark.slow) for c in [*REDUCED][2:])]
 )
 @np.errstate(all="ignore")
-def test_a_reduced_basis_gives_the_steps_on_the_mesh(tmp_path, case):
+def test_a_reduced_basis_gives_the_steps_on_the_mesh(tmp_path, monkeypatch, case):
+    monkeypatch.setattr(Reduction, "suits", lambda *_: True)
     model, w = model_of(tmp_path, REDUCED[case], "u", 60), np.array([[0.3], [-2.0]])
     assert not model.adapted(w).is_stiff
     whole = model.at(replace(model.resolution, is_stiff=True))
@@ -306,7 +308,7 @@ def test_a_reduced_basis_gives_the_steps_on_the_mesh(tmp_path, case):
 
 
 @pytest.mark.parametrize(
-    ("source", "most"), [("exp(-9*(x - k*t)^2)", 200), ("k*u_t*t", 200), ("k", 4)]
+    ("source", "most"), [("exp(-9*(x - k*t)^2)", 300), ("k*u_t*t", 300), ("k", 4)]
 )
 @np.errstate(all="ignore")
 def test_what_a_few_vectors_cannot_hold_is_marched_on_the_mesh(tmp_path, monkeypatch, source, most):

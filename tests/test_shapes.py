@@ -9,15 +9,20 @@ import numpy as np
 import pandas as pd
 import pytest
 from cli_support import DECAY, bpinn
-from scipy import special
+from scipy import special, stats
 from support import assert_moments, inference, summary, with_data
 
 from benchmarks import maps
 from bpinn_cli import api
+from bpinn_cli.posteriors.exact.density import Density
+from bpinn_cli.posteriors.exact.linearised import Linearised
+from bpinn_cli.posteriors.exact.peaks import climb
+from bpinn_cli.posteriors.exact.shear import Shear
 from bpinn_cli.problem.reader import read_problem
 from bpinn_cli.results.checkpoint import load_checkpoint, save_checkpoint
 from bpinn_cli.results.folder import RunFolder
 from bpinn_cli.solvers.exact.model import Equations
+from bpinn_cli.solvers.exact.structure import Unsuitable
 from trials.runner import Trial, run_trial
 
 MESHES = Path(__file__).parent / "meshes"
@@ -86,6 +91,17 @@ def test_a_gmsh_mesh_runs_and_its_folder_stands_alone(version):
     bpinn("predict", "run", "points.csv").refused("line 3", "in a hole")
     bpinn("export", "run", "field.png").refused(".vtu")
     bpinn("export", "run", "field.vtu", "--time", 1).refused("steady")
+
+
+def test_a_mesh_too_fine_for_steps_in_time_is_refused(monkeypatch):
+    write_pipe((MESHES / "pipe_4.1.msh").read_bytes())
+    monkeypatch.setattr("bpinn_cli.solvers.elements.structure.MOST_TRIANGLES", 100)
+    text = PIPE.replace("domain:", "domain:\n  t: [0, 1]").replace("[x, y]}\np", "[t, x, y]}\np")
+    problem = with_data(
+        Path(), text.replace('= 0"', '= u_t"'), t=[1], x=[0.5], y=[0], u=[1]
+    ).problem
+    with pytest.raises(Unsuitable, match="in time or with several fields the limit is 100"):
+        Equations(problem)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +208,9 @@ def test_a_problem_without_shapes_loads_none_of_their_libraries():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["annulus", "two_materials", "inclusion", "l_shape"])
+@pytest.mark.parametrize(
+    "family", ["annulus", "two_materials", "inclusion", "l_shape", "cooling_plate"]
+)
 def test_a_trial_is_ok_and_right(tmp_path, family):
     assert run_trial(Trial(family, seed=1), tmp_path).is_ok_and_right
 
@@ -216,6 +234,35 @@ def test_a_conductivity_map_holds_its_truth(tmp_path):
     band = result.predict(pd.DataFrame({"x": x, "y": y}))
     assert result.status == "ok" and np.median(band["k_sd"] / truth) < 0.1
     assert np.mean((band["k_q025"] < truth) & (truth < band["k_q975"])) > 0.85
+
+
+@pytest.mark.slow
+@np.errstate(all="ignore")
+def test_sheared_draws_of_a_map_keep_their_density_and_even_their_weights(tmp_path):
+    random = np.random.default_rng(0)
+    k, (x, y) = maps.conductivity(random), random.uniform(0.1, 0.9, (2, 10))
+    u = maps.heads(k, np.column_stack([x, y])) + 0.003 * random.standard_normal(10)
+    text = maps.PROBLEM.replace("column: u", "column: u, sigma: 0.003")
+    equations = Equations(with_data(tmp_path, text, x=x, y=y, u=u).problem)
+    density = Density(equations, equations.first_resolution(), reported=False)
+    start = density.unknowns.centred(np.zeros((1, density.unknowns.size)))
+    peaks, density = climb(density, start, np.ones(1, int))
+    linear = Linearised(density, peaks.points[0])
+    size, models = len(linear.inner), np.zeros((1, 1), int)
+
+    def drawn(drawer, noise):
+        return drawer.draw(linear.given(peaks.laws.centres[:1].repeat(len(noise), 0)), noise)
+
+    noise, shear = random.standard_normal((100, size)), Shear(linear, None)
+    plain, sheared = (
+        density.log_density(z, density.predict(density.unknowns.centred(z)), models.repeat(100, 0))
+        - own
+        for z, own in (drawn(linear, noise), drawn(shear, noise))
+    )
+    assert sheared.var() < plain.var() / 5 and plain.var() > 1
+    z, own = drawn(shear, noise[0] + 1e-5 * np.eye(size + 1, size, -1))
+    volume = np.linalg.slogdet((z[1:] - z[0])[:, linear.inner] / 1e-5)[1]
+    assert own[0] == pytest.approx(stats.norm.logpdf(noise[0]).sum() - volume, abs=0.01)
 
 
 @pytest.mark.slow

@@ -69,19 +69,25 @@ class Pattern:
         return lambda right: lu.solve(right * scales[:, None])
 
 
+def parted(integral: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+    """Its eigenvalues, one of each conjugate pair, with a row to go into each and one to come out.
+
+    Each is a system of its own (Hairer and Wanner, Solving ODEs II, section IV.8).
+    """
+    roots, vectors = np.linalg.eig(integral)
+    is_kept, outward = roots.imag >= 0, vectors * (1 + (roots.imag > 0))
+    return roots[is_kept], np.linalg.inv(vectors)[is_kept], outward.T[is_kept]
+
+
 def factor_stages(pattern: Pattern, entries: ndarray, integral: ndarray) -> Solve:
     """Solves sum_p M[s, p] (integral^p x)[s] = right[s] for x of shape (size, S, ...).
 
-    `entries` are those of M, as (S or 1, powers, nonzeros). Where the stages share their matrices,
-    the eigenvectors of `integral` part them, and each conjugate pair takes one complex system
-    (Hairer and Wanner, Solving ODEs II, section IV.8). Otherwise that is iterated.
+    `entries` are those of M, as (S or 1, powers, nonzeros). Where the stages share their matrices
+    they are `parted`. Otherwise that is iterated.
     """
-    roots, vectors = np.linalg.eig(integral)
-    is_kept, powers, mean = roots.imag >= 0, np.arange(entries.shape[1]), entries.mean(0)
-    inward, outward = np.linalg.inv(vectors)[is_kept], vectors[:, is_kept]
-    parts = []
-    for root, into, out in zip(roots[is_kept], inward, outward.T, strict=True):
-        root, into, out = (root, into, 2 * out) if root.imag else (root.real, into.real, out.real)
+    powers, mean, parts = np.arange(entries.shape[1]), entries.mean(0), []
+    for root, into, out in zip(*parted(integral), strict=True):
+        root, into, out = (root, into, out) if root.imag else (root.real, into.real, out.real)
         parts.append((pattern.factor(root**powers @ mean), into, out[:, None]))
 
     def shared(right: ndarray) -> ndarray:

@@ -12,20 +12,30 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import torch
 from numpy import ndarray
 
 from bpinn_cli.numerics.linear_systems import Solve
 
 SPREAD = 100.0
 """The ratio of time scales that one factorisation serves."""
-ROUND = 6
-"""About how many steps of Arnoldi's method are taken between two checks."""
-MOST_VECTORS = 200
+ROUND, GROWTH = 6, 1.2
+"""Between two checks: about the fewest steps of Arnoldi's method, and the space's least growth."""
+MOST_VECTORS = 300
+SLOPES = 0.1
+"""What an error in the differences counts for. They move the answer far less than the leader."""
 DEPENDENT = 1e-7
 """A direction that is this small a share of its vector is left out."""
+
+
+def factor_each(matrices: ndarray) -> Solve:
+    """Of a stack of complex ones. A singular one gives NaN or infinity."""
+    lu, pivots, _ = torch.linalg.lu_factor_ex(torch.from_numpy(matrices))
+    return lambda right: torch.linalg.lu_solve(lu, pivots, torch.from_numpy(right + 0j)).numpy()
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,7 @@ class Linear:
     The first load is the one that is constant in time.
     """
 
-    matrices: Sequence[Sequence[Any]]
+    matrices: Any
     loads: ndarray
     start: ndarray
 
@@ -60,21 +70,22 @@ class Linear:
         pushes[..., :1] += self.pushes(self.start[..., None])
         return pushes
 
-    def projected(self, vectors: ndarray) -> Linear:
-        """By Galerkin's method, on orthonormal (count, n) vectors."""
-        basis = np.ascontiguousarray(vectors.T)
-        nothing = np.zeros((len(vectors),) * 2)
-        matrices = [
-            [vectors @ (own @ basis) if own.nnz else nothing for own in pair]
-            for pair in self.matrices
-        ]
-        return Linear(matrices, vectors @ self.loads, self.start @ basis)
+    def projected(self, vectors: ndarray, known: Linear | None) -> Linear:
+        """By Galerkin's method, on orthonormal (count, n) vectors. It is `known` on the first."""
+        count, first = len(vectors), known.start.shape[1] if known else 0
+        matrices, new = np.zeros((len(self.matrices), 2, count, count)), vectors[first:].T.copy()
+        if known:
+            matrices[..., :first, :first] = known.matrices
+        for own, small in zip(chain(*self.matrices), chain(*matrices), strict=True):
+            if own.nnz:
+                small[:, first:] = vectors @ (own @ new)
+                small[first:, :first] = (vectors[:first] @ (own.T @ new)).T
+        return Linear(matrices, vectors @ self.loads, self.start @ vectors.T)
 
     def responses(self, steps: ndarray) -> ndarray:
         """(columns, steps, n, terms): s U(s) - u(0), over the step 1/s, as each load comes on."""
         step, (mass, stiffness) = steps[:, None, None], self.matrices[0]
-        whole = mass + step * stiffness
-        return self.rates(lambda right: np.linalg.solve(whole, right), step, self.first_pushes)
+        return self.rates(factor_each(mass + step * stiffness), step, self.first_pushes)
 
 
 class Subspace:
@@ -118,28 +129,27 @@ def _arnoldi(
     system: Linear, steps: Sequence[tuple[float, Solve]], space: Subspace
 ) -> Iterator[ndarray]:
     """Rounds of (count, n) vectors. The columns are made orthogonal together, as one long one."""
-    pushes, count, before = system.first_pushes, 0, -1
+    pushes, first, count = system.first_pushes, 0, 0
     known, weights = np.empty((MOST_VECTORS, system.start.size)), None
     while count + len(steps) * pushes.shape[2] <= len(known):
-        first = count
         for step, solve in steps:
-            if not pushes.size:
-                break
             rates = np.asarray_chkfinite(system.rates(solve, step, pushes)).transpose(2, 0, 1)
             if weights is None:
                 # So that every field of every column counts alike.
                 weights = 1 / np.where((sizes := space.sizes(rates).max(0)) > 0, sizes, 1.0)
             flat = (weights * rates).reshape(len(rates), -1)
             flat /= np.linalg.norm(flat, axis=1, keepdims=True) + 1e-300
-            new = _beyond(known[:count], flat)
+            if not len(new := _beyond(known[:count], flat)):
+                # The space holds the whole solution, so the next round is empty.
+                for some in (known[first:count], known[:0]):
+                    yield some.reshape(-1, len(space.parts))
+                return
             known[count : (count := count + len(new))] = new
-            pushes = system.pushes(
-                (new.reshape(-1, *system.start.shape) / weights).transpose(1, 2, 0)
-            )
-        yield known[first:count].reshape(-1, len(space.parts))
-        if first == count and before == count:
-            return
-        before = count
+            rates = new.reshape(-1, *system.start.shape) / weights
+            pushes = system.pushes(rates.transpose(1, 2, 0))
+        if count >= GROWTH * first:
+            yield known[first:count].reshape(-1, len(space.parts))
+            first = count
 
 
 def reduce(
@@ -159,20 +169,20 @@ def reduce(
     widths = (longest / 2 * ratio ** -((np.arange(count) + 0.5) / count)).tolist()
     steps = [(width, factor(width)) for width in widths] * max(ROUND // count, 2)
     probes = longest / (1 + 1j * np.append(0, 3.0 ** np.arange(math.log(3 * ratio, 3))))
-    space, before = Subspace(parts), None
-    # A matrix may be singular, or a coefficient not finite.
-    with suppress(np.linalg.LinAlgError, ValueError):
+    space, small, before = Subspace(parts), None, None
+    with suppress(ValueError):  # Something is not finite.
         space.add(np.asarray_chkfinite(system.start))
         for vectors in _arnoldi(system, steps, space):
-            space.add(vectors)
-            if len(space.owners) > MOST_VECTORS:
+            if len(space.owners) >= MOST_VECTORS:
                 break
-            responses = (small := system.projected(space.vectors)).responses(probes)
+            space.add(vectors)
+            responses = (small := system.projected(space.vectors, small)).responses(probes)
             if before is not None:
                 change = responses.copy()
                 change[:, :, : before.shape[2]] -= before
                 fields = space.owners // 2 == np.arange(len(space.fields))[:, None]
                 errors, sizes = (np.sqrt(fields @ np.abs(own) ** 2) for own in (change, responses))
+                errors[1:] *= SLOPES
                 if (errors <= tolerance * sizes + 1e-14 * sizes[0]).all():
                     return space, small
             before = responses

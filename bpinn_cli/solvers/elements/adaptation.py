@@ -8,7 +8,7 @@ from numpy import ndarray
 from bpinn_cli.solvers.elements.layout import PlaneLayout
 from bpinn_cli.solvers.elements.sites import Sites, Space
 from bpinn_cli.solvers.elements.system import PlaneSystem
-from bpinn_cli.solvers.elements.triangulation import Triangulation
+from bpinn_cli.solvers.elements.triangulation import MOST_TRIANGLES, Triangulation
 from bpinn_cli.solvers.exact.radau import radau
 from bpinn_cli.solvers.exact.solution import Solution
 
@@ -16,8 +16,8 @@ SMOOTH, SINGULAR = 4.0, 0.8
 """The power of a triangle's size that its error is taken to fall with, and the same at a corner."""
 LEAST_GROWTH, GROWTH = 1.3, 4.0
 """What one refinement multiplies the triangles by. There is a limit, since wiggles spread far."""
-MOST_TRIANGLES, SEARCHED = 10_000, 1_000
-"""The most that refining makes, and the most unless the answer is known to need more."""
+SEARCHED = 1_000
+"""The most triangles that refining makes, unless the answer is known to need more."""
 SMALLEST = 1e-6
 """Of the domain's size. A value that jumps at a corner is no smoother in a smaller triangle."""
 ROUGH = 0.1

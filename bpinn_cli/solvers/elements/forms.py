@@ -1,6 +1,6 @@
 """Expressions at points of a mesh, and the integrals of them against the element's functions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -48,8 +48,8 @@ class Form:
             for test, part in linked.items()
             if part != 0 or len(terms) == 1
         }
-        self.tests, parts = list(held), list(held.values())
-        self.parts = parts
+        self.tests = list(held)
+        self.parts = parts = list(held.values())
         self.jets, self.givens = setting.state_jets(*parts), Givens(setting, parts)
         names = {symbol.name for part in parts for symbol in part.free_symbols}
         self.given = names - {jet.symbol.name for jet in self.jets}
@@ -70,6 +70,14 @@ class Form:
         varying = {time, *(key for key, *_ in self.givens.inputs)}
         varying |= {key for key, jet in self.givens.functions if jet not in self.steady_functions}
         self.is_constant = self.is_linear and not self.slope_symbols & varying
+
+    @cached_property
+    def in_functions(self) -> dict[Jet, ArrayFormula]:
+        """The slopes of its parts in each unknown function of the place."""
+        return {
+            jet: ArrayFormula([part.diff(jet.symbol) for part in self.parts])
+            for jet in self.steady_functions
+        }
 
     def _is_fixed(self, part: Expr) -> bool:
         return {symbol.name for symbol in part.free_symbols} <= self._placed
@@ -153,6 +161,15 @@ class Placed:
             value = self.sites.weights.reshape(-1, 1, 1, 1) * value
             found = self._tests[axes] @ value.reshape(len(value), -1)
             total[self.layout.own(field)] += found.reshape(-1, *value.shape[1:])
+
+    def slopes_in_terms(self, values: Values, tests: ndarray) -> Iterator[tuple[str, ndarray]]:
+        """Each unknown function, and the (count, terms) slopes of (n, count) sums of integrals."""
+        read = [self._readings[axes] @ tests[self.layout.own(f)] for f, axes in self.form.tests]
+        for jet, slopes in self.form.in_functions.items():
+            pairs = zip(read, slopes(values), strict=True)
+            total = sum(own * np.reshape(slope, (-1, 1)) for own, slope in pairs)
+            weighted = self.sites.weights.reshape(-1, 1) * total
+            yield jet.field, weighted.T @ self.bases[jet].reshape(len(weighted), -1)
 
     @cached_property
     def couplings(self) -> list[tuple[str, str, int]]:

@@ -5,15 +5,17 @@ Each step on a mesh would take two factorisations of its own. The vectors take a
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 
 import numpy as np
 from numpy import ndarray
 from scipy import sparse
 
-from bpinn_cli.numerics.linear_systems import Dense, Solve
-from bpinn_cli.numerics.subspaces import Linear, Subspace, reduce
+from bpinn_cli.numerics.linear_systems import Solve
+from bpinn_cli.numerics.sparse_systems import parted
+from bpinn_cli.numerics.subspaces import Linear, Subspace, factor_each, reduce
+from bpinn_cli.numerics.workers import map_in_threads
 from bpinn_cli.solvers.elements.loads import Loads
 from bpinn_cli.solvers.elements.system import PlaneSystem
 from bpinn_cli.solvers.exact.givens import Batch, Values
@@ -36,8 +38,7 @@ class SmallSystem:
 
     def __init__(self, layout: Layout, integral: ndarray, loads: Loads, interior: int) -> None:
         self.layout, self.integral, self.loads, self.interior = layout, integral, loads, interior
-        rows, columns = np.indices((layout.size,) * 2).reshape(2, -1)
-        self._dense = Dense(rows, columns, layout.size, len(integral))
+        self._parted = parted(integral)
 
     def given(self, batch: Batch, times: Values, breaks: ndarray) -> list[Values]:
         return [{**batch.values, COURSES: self.loads.courses(batch, times)}]
@@ -54,10 +55,15 @@ class SmallSystem:
         return total
 
     def factor(self, values: list[Values], steps: ndarray) -> Solve:
-        powers = np.stack(np.broadcast_arrays(np.eye(len(self.integral)), self.integral))
-        powers = powers * steps[:, None, None, None] ** np.arange(2)[:, None, None]
-        matrices = values[0][MATRICES][..., 0, :].reshape(2, -1, len(steps)).T
-        return self._dense.factor(matrices @ powers.reshape(len(steps), 2, -1))
+        mass, stiffness = values[0][MATRICES][..., 0, :].transpose(0, 3, 1, 2)
+        roots, inward, outward = self._parted
+        each = factor_each(mass + (roots[:, None] * steps)[..., None, None] * stiffness)
+
+        def solve(right: ndarray) -> ndarray:
+            found = each(np.einsum("ks,nscg->kgnc", inward, right))
+            return np.einsum("ks,kgnc->nscg", outward, found, order="C").real
+
+        return solve
 
 
 class SmallSolver(Solver):
@@ -108,6 +114,35 @@ def _differences(columns: ndarray) -> ndarray:
     return np.concatenate([columns[:1], columns[1:] - columns[:1]])
 
 
+@dataclass(frozen=True)
+class ReducedSolution(Solution):
+    """Its nodes are the weights of vectors. Each group has its vectors' slots, and those."""
+
+    bases: list[tuple[ndarray, ndarray]] = field(kw_only=True)
+
+    @property
+    def size(self) -> int:
+        return super().size + sum(vectors.size for _, vectors in self.bases)
+
+    def on_mesh(self, steps: ndarray | slice, places: ndarray | slice) -> Solution:
+        """With the coefficients at these places, in these steps."""
+        groups, weights = self.steps.groups[steps], self.steps.nodes[steps]
+        parts = [
+            np.tensordot(weights[groups == group][:, :, slots], vectors[:, places], (2, 0)).mT
+            for group, (slots, vectors) in enumerate(self.bases)
+        ]
+        own = Steps(groups, self.steps.starts[steps], self.steps.widths[steps], np.vstack(parts))
+        return Solution(self.layout, self.batch, self.breaks, own, self.rounding)
+
+    def combined(self, weights: ndarray, taken: ndarray) -> ndarray:
+        shape = (*self.steps.nodes.shape[:2], self.layout.size)
+        step, stage, place = np.unravel_index(taken, shape)
+        steps, places = (np.bincount(own.ravel()) > 0 for own in (step, place))
+        first = ((steps.cumsum() - 1)[step] * shape[1] + stage) * places.sum()
+        some = self.on_mesh(np.flatnonzero(steps), np.flatnonzero(places))
+        return some.combined(weights, first + (places.cumsum() - 1)[place])
+
+
 class Reduction:
     def __init__(self, solver: Solver, system: PlaneSystem, loads: Loads) -> None:
         self.system, self.loads, self.layout = system, loads, system.layout
@@ -119,13 +154,20 @@ class Reduction:
         fields = np.arange(len(self.layout.sizes)).repeat(self.layout.sizes)
         return 2 * fields + ~self.system.is_free
 
+    def suits(self, columns: int, tangent: bool) -> bool:
+        """Followers must be very near, and on a small mesh their vectors soon cost more than it."""
+        seeds = columns * self.loads.count
+        most = min(math.sqrt(10 + self.layout.size / 30), MOST_SEEDS)
+        return columns == 1 or (tangent and seeds <= most)
+
     def _matrix(self, entries: ndarray) -> sparse.csr_array:
         """Without its zeros, since most columns differ from their leader in few places or none."""
         matrix = self.system.pattern.matrix(entries).tocsr()
         matrix.eliminate_zeros()
         return matrix
 
-    def _reduced(self, batch: Batch, tolerance: float) -> tuple[Subspace, Linear] | None:
+    @np.errstate(all="ignore")
+    def _reduced(self, tolerance: float, batch: Batch) -> tuple[Subspace, Linear] | None:
         """For one group."""
         system, marcher, none = self.system, self.marcher, np.zeros((2, 1, 1))
         times = {marcher.time: np.full((1, 1, 1, 1), marcher.lower + marcher.nudge)}
@@ -157,11 +199,11 @@ class Reduction:
         self, batch: Batch, resolution: Resolution, until: ndarray | float, most: int
     ) -> Solution | None:
         """Its followers are exact to first order. None where a few vectors will not do."""
-        spaces, tolerance = [], resolution.time_tolerance
-        for group in range(batch.groups):
-            if not (found := self._reduced(batch.take(slice(group, group + 1)), tolerance)):
-                return None
-            spaces.append(found)
+        tolerance = resolution.time_tolerance
+        each = [batch.take(slice(group, group + 1)) for group in range(batch.groups)]
+        spaces = [own for own in map_in_threads(partial(self._reduced, tolerance), each) if own]
+        if len(spaces) < batch.groups:
+            return None
         parts = 2 * len(self.layout.sizes)
         counts = np.max([np.bincount(space.owners, minlength=parts) for space, _ in spaces], 0)
         solver = self._small(4 * math.ceil(counts[::2].max() / 4) or 4, int(counts[1::2].max()))
@@ -179,10 +221,6 @@ class Reduction:
         np.maximum.at(reached, steps.groups, (steps.starts + steps.widths)[:, 0] + small.rounding)
         if (reached < np.minimum(until, self.marcher.lower + self.marcher.allowance.span)).any():
             return None
-        nodes = np.empty((*steps.nodes.shape[:2], self.layout.size, batch.columns))
-        edges = np.searchsorted(steps.groups, np.arange(batch.groups + 1))
-        for (space, _), first, last in zip(spaces, edges, edges[1:], strict=False):
-            own = unit * steps.nodes[first:last, :, solver.slots(space.owners)]
-            nodes[first:last] = np.tensordot(own, space.vectors, (2, 0)).mT
-        steps = Steps(steps.groups, steps.starts, steps.widths, nodes)
-        return replace(small, layout=self.layout, batch=batch, steps=steps, is_stiff=False)
+        bases = [(solver.slots(space.owners), space.vectors) for space, _ in spaces]
+        steps = replace(steps, nodes=unit * steps.nodes)
+        return ReducedSolution(self.layout, batch, small.breaks, steps, small.rounding, bases=bases)

@@ -21,10 +21,10 @@ from bpinn_cli.solvers.elements.layout import PlaneLayout
 from bpinn_cli.solvers.elements.loads import Inseparable, Loads
 from bpinn_cli.solvers.elements.meshing import boundary_sides
 from bpinn_cli.solvers.elements.queries import PlaneQuery
-from bpinn_cli.solvers.elements.reduced import MOST_SEEDS, Reduction
+from bpinn_cli.solvers.elements.reduced import ReducedSolution, Reduction
 from bpinn_cli.solvers.elements.sites import Sites
 from bpinn_cli.solvers.elements.system import Forms, PlaneSystem
-from bpinn_cli.solvers.elements.triangulation import Triangulation
+from bpinn_cli.solvers.elements.triangulation import MOST_TRIANGLES, Triangulation
 from bpinn_cli.solvers.exact.givens import Batch, Givens, Setting, Values
 from bpinn_cli.solvers.exact.jumps import Reader, check_events
 from bpinn_cli.solvers.exact.marching import Marcher
@@ -139,12 +139,9 @@ class PlaneSolver(Solver):
     def solve(
         self, batch: Batch, resolution: Resolution, until: ndarray | float, most: int, tangent: bool
     ) -> Solution:
-        if self.reduces(resolution) and (tangent or batch.columns == 1):
-            assert self.loads
-            if batch.columns * self.loads.count <= MOST_SEEDS and (
-                found := self._reduction.solve(batch, resolution, until, most)
-            ):
-                return found
+        is_reduced = self.reduces(resolution) and self._reduction.suits(batch.columns, tangent)
+        if is_reduced and (found := self._reduction.solve(batch, resolution, until, most)):
+            return found
         ends, records = until + np.zeros(batch.groups), []
         for group, end in enumerate(ends.tolist()):
             one = super().solve(batch.take(slice(group, group + 1)), resolution, end, most, tangent)
@@ -168,7 +165,7 @@ class PlaneSolver(Solver):
     def _for_functions(self, mesh: Triangulation) -> Triangulation:
         """On which a triangle spans at most the shortest wave of any unknown function there."""
         planar = self.layout.planar
-        while len(mesh) < adaptation.MOST_TRIANGLES:
+        while len(mesh) < MOST_TRIANGLES:
             longest = np.full(len(mesh), min(self._longest(x, WAVES) for x in planar.coordinates))
             cells, _, segments = boundary_sides(mesh, planar.plane)
             for name, path in planar.paths.items():
@@ -210,6 +207,8 @@ class PlaneSolver(Solver):
         return self._for_functions(adaptation.resolving(self.triangles, known))
 
     def adapted_mesh(self, solution: Solution, tolerance: float, share: float) -> Triangulation:
+        if isinstance(solution, ReducedSolution):
+            solution = solution.on_mesh(slice(None), slice(None))
         layout = PlaneLayout(self.setting, self.triangles.halved())
         finer = PlaneSystem(layout, self.forms, self.system.integral)
         errors = adaptation.errors(solution, finer, is_whole=share < 1)

@@ -22,7 +22,7 @@ from bpinn_cli.problem.language.calculus import TIME, Jet, is_affine, jets_in, n
 from bpinn_cli.problem.schema import Problem, Relation
 from bpinn_cli.solvers.elements.interfaces import interfaces
 from bpinn_cli.solvers.elements.meshing import first_mesh
-from bpinn_cli.solvers.elements.triangulation import Triangulation
+from bpinn_cli.solvers.elements.triangulation import MOST_TRIANGLES, Triangulation
 from bpinn_cli.solvers.exact.structure import (
     IMPOSSIBLE,
     Missing,
@@ -110,6 +110,11 @@ def analyse_plane(
     curves = interfaces(problem, plane, held)
     edges = (plane.outline, *plane.shapes.values(), *curves)
     mesh = first_mesh(plane, curves)
+    if len(mesh) > MOST_TRIANGLES and (time or len(states) > 1):
+        raise Unsuitable(
+            f"its mesh has {len(mesh):,} triangles, and in time or with several fields the limit "
+            f"is {MOST_TRIANGLES:,}. A coarse one is best: the solver refines it where it must"
+        )
     unknown = [jet.symbol for jet in jets_in(*held) if jet.field not in structure.functions]
     is_linear = all(is_affine(part, unknown) for part in structure.expressions)
     planar = Planar(

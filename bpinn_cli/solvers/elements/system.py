@@ -4,7 +4,7 @@ Levels are as in `solvers.exact.system`. A condition on values replaces the equa
 and those rows come last.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -133,6 +133,15 @@ class PlaneSystem:
                 block.add_integrals(block.value(read), total)
         totals[0, ~self.is_free] = totals[1, ~self.is_free]
         return totals[0]
+
+    def slopes_in_terms(
+        self, values: list[Values], tests: ndarray
+    ) -> Iterator[tuple[str, ndarray]]:
+        """Each block's, for (n, count) sums of a steady residual by coefficient."""
+        for index, (block, own) in enumerate(zip(self.blocks, values, strict=True)):
+            if block.bases:
+                counted = tests * (self.is_free == (index < self._integrated))[:, None]
+                yield from block.slopes_in_terms(block.read(own[LEVELS], own), counted)
 
     def load(
         self, shapes: Mapping[Form, Sequence[ArrayFormula]], number: int, given: list[Values]

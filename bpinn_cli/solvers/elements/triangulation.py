@@ -11,6 +11,8 @@ from numpy import ndarray
 
 SIDES = np.array([[0, 1], [1, 2], [0, 2]])
 """A triangle's, in scikit-fem's order."""
+MOST_TRIANGLES = 10_000
+"""The most that refining makes. Only one steady field may begin with more."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -74,6 +74,11 @@ class Solution:
         """The latest time that any group came to."""
         return float((self.steps.starts + self.steps.widths).max(initial=-np.inf)) + self.rounding
 
+    @property
+    def size(self) -> int:
+        """The numbers that it holds."""
+        return self.steps.nodes.size
+
     def _locate(self, t: ndarray) -> tuple[ndarray, ndarray]:
         """The step (P, 1, G) that holds each of the leaders' times, and whether there is one."""
         steps, groups = self.steps, np.arange(self.batch.groups)
