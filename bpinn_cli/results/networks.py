@@ -22,6 +22,7 @@ from bpinn_cli.solvers.elements.triangulation import Triangulation
 from bpinn_cli.solvers.exact.draws import SolvedDraws
 from bpinn_cli.solvers.exact.model import Equations
 from bpinn_cli.solvers.exact.solver import Resolution
+from bpinn_cli.solvers.exact.tracks import Track
 from bpinn_cli.solvers.exact.typical import Typical
 from bpinn_cli.solvers.network.fields import Ensemble, Form
 
@@ -90,7 +91,8 @@ def _solved(arrays: Mapping[str, np.ndarray], problem: Problem) -> Sequence[Fiel
         Triangulation.from_record(own) if isinstance(own, dict) else tuple(own)
         for own in about["resolution"]["edges"]
     )
-    resolution = Resolution(**about["resolution"] | {"edges": edges})
+    track = (record := about["resolution"].get("track")) and Track.from_record(record)
+    resolution = Resolution(**about["resolution"] | {"edges": edges, "track": track})
     values = {name: arrays[f"values{index}"] for index, name in enumerate(about["names"])}
     equations = Equations(problem, Typical(problem, about["scales"]))
     return [SolvedDraws(equations, resolution, values, tuple(about["shape"]), arrays.get("mixing"))]

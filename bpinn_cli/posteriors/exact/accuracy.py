@@ -106,6 +106,7 @@ def refined(density: Density, w: ndarray, in_time: float, in_space: float) -> Re
         old,
         time_tolerance=tighter(old.time_tolerance, in_time),
         space_tolerance=tighter(old.space_tolerance, in_space),
+        track=old.track.closer() if old.track and in_time > ENOUGH else old.track,
     )
     if density.equations.structures[0].planar:
         # A tolerance that stayed tight would go on refining, each time that the mesh is adapted.
@@ -113,8 +114,9 @@ def refined(density: Density, w: ndarray, in_time: float, in_space: float) -> Re
         if in_space <= ENOUGH:
             return new
         return density.model.at(new).adapted(w[:PLANAR_POINTS], share=AIM / in_space)
-    for _ in range(4):
-        new = density.model.at(new).adapted(w)
+    for attempt in range(4):
+        share = 1.0 if attempt else new.space_tolerance / old.space_tolerance
+        new = density.model.at(new).adapted(w, share=share)
         if in_space <= ENOUGH:
             return replace(new, edges=old.edges)
         if sum(map(len, new.edges)) > 1.1 * sum(map(len, old.edges)):

@@ -123,13 +123,14 @@ class Density:
 
     @cached_property
     def constant(self) -> float:
-        """The prior's normalisation, and the change of variables of lognormal measurements."""
+        """The prior's normalisation, and the changes of variables of logarithms and of a track."""
         logs = sum(
             float(o.additive.sum())
             for o in self.problem.observations
             if o.link(o.of) != o.of and o.data.censored is None
         )
-        return -self.unknowns.size * LOG_ROOT_TWO_PI - logs
+        volume = self.resolution.track.log_volume if self.resolution.track else 0.0
+        return volume - self.unknowns.size * LOG_ROOT_TWO_PI - logs
 
     def _direct(self, w: ndarray) -> ndarray:
         values = self.unknowns.values(w)
@@ -157,7 +158,7 @@ class Density:
     ) -> tuple[ndarray, ndarray]:
         """Predictions, and their (rows, wanted, count) slopes. `wanted` defaults to `active`."""
         until = np.minimum(until if self.is_local else math.inf, self.horizon) + np.zeros(len(w))
-        key = (w.tobytes(), float(until[0]))
+        key = (w[:, self.active].tobytes(), float(until[0]))
         if wanted is None and key in self._linearised:
             return self._linearised[key]
         columns = self.active if wanted is None else wanted
@@ -259,10 +260,21 @@ class Density:
         ]
 
     def quadratic(
-        self, w: ndarray, until: ndarray | float, anchors: ndarray | float, profiled: bool
+        self,
+        w: ndarray,
+        until: ndarray | float,
+        anchors: ndarray | float,
+        profiled: bool,
+        slopes: ndarray | None = None,
     ) -> tuple[Quadratic, ndarray]:
-        """In z of the `active` unknowns, with their prior centred on `anchors`; and the new w."""
-        predicted, slopes = self.linearise(w, until)
+        """In z of the `active` unknowns, with their prior centred on `anchors`; and the new w.
+
+        `slopes` from a point nearby save solving for them.
+        """
+        if slopes is None:
+            predicted, slopes = self.linearise(w, until)
+        else:
+            predicted = self.predict(w, until=float(np.max(until)))
         w = self.profile(w, predicted, until) if profiled else w
         location, scale = self.unknowns.law(w)
         z = (w - location) / scale

@@ -47,23 +47,30 @@ def fit(
     patience: int = 4,
     damping: float = 0.3,
     apart: bool = False,
+    rougher: Density | None = None,
 ) -> Descent[Fit]:
     """Noise levels are profiled, unless inner unknowns could then fit the noise itself.
 
-    Points that are kept `apart` are not compared, so none is merged or given up.
+    Points that are kept `apart` are not compared, so none is merged or given up. A `rougher`
+    density may lend its slopes.
     """
     active, (location, scale) = density.active, density.unknowns.law(w)
     location, scale, until = location[:, active], scale[:, active], until + np.zeros(len(w))
     centres = np.zeros_like(scale) if anchors is None else anchors[:, active]
     first = torch.from_numpy((w[:, active] - location) / scale)
 
+    # A whole track on a mesh is nearly linear, and its slopes are most of the cost.
+    is_chord = density.resolution.track and any(density.resolution.edges) and np.isinf(until).all()
+    slopes = (rougher or density).linearise(w)[1] if is_chord else None
+
     def evaluate(x: Tensor, starts: Tensor) -> Fit:
         own = starts.numpy()
-        points = w[own]
-        if not torch.equal(x, first[starts]):
+        points, is_moved = w[own], not torch.equal(x, first[starts])
+        if is_moved:
             points[:, active] = location[own] + scale[own] * x.numpy()
+        known = slopes[..., own] if slopes is not None and (is_moved or rougher) else None
         at, points = density.quadratic(
-            points, until[own], centres[own], not len(density.unknowns.inner)
+            points, until[own], centres[own], not len(density.unknowns.inner), known
         )
         return Fit(x, at.upper, at.pull, at.energy, torch.from_numpy(points))
 

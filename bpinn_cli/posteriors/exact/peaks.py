@@ -39,6 +39,10 @@ class Peaks:
     def weighty(self) -> ndarray:
         return self.points[self.laws.shares >= min(MATTERS, self.laws.shares[0])]
 
+    def moved_to(self, w: ndarray) -> Peaks:
+        """The heaviest alone, at another point."""
+        return Peaks(w[None], self.hits[:1], self.settled[:1], self.laws.take(np.arange(1)))
+
     @property
     def unseen(self) -> float:
         """The mass of the modes that one start alone has reached."""
@@ -55,7 +59,8 @@ class Peaks:
 
 def climb(density: Density, points: ndarray, hits: ndarray) -> tuple[Peaks | None, Density]:
     """From points near modes to the modes, with longer series where they need them."""
-    descent = fit(density, points, 20, hits=hits, damping=0.1)
+    # A track is laid near enough to its mode.
+    descent = fit(density, points, 0 if density.resolution.track else 20, hits=hits, damping=0.1)
     if not len(descent.starts):
         return None, density
     if not len(density.unknowns.inner):

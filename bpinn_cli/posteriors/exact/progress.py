@@ -23,11 +23,13 @@ MOST_SECONDS = 150.0
 
 @dataclass(frozen=True, kw_only=True)
 class Progress(State):
-    task: Literal["begin", "descend", "climb", "refine", "errors", "sample"] = "begin"
+    task: Literal["begin", "descend", "climb", "follow", "refine", "errors", "sample"] = "begin"
     resolution: Resolution
     searches: int = 0
     starts: int = 0
     search: Search | None = None
+    horizon: float | None = None
+    """Where a chaotic record is cut off for the search. It is infinite if that proved needless."""
     peaks: Peaks | None = None
     ridges: Mixture | None = None
     refinements: int = 0

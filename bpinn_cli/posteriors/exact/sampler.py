@@ -13,6 +13,7 @@ from bpinn_cli.posteriors.exact.density import Density
 from bpinn_cli.posteriors.exact.drawing import Drawer
 from bpinn_cli.posteriors.exact.errors import Errors
 from bpinn_cli.posteriors.exact.fitting import LONG_SERIES
+from bpinn_cli.posteriors.exact.following import follow, retracked, settled
 from bpinn_cli.posteriors.exact.outcome import conclude, estimate_in_words
 from bpinn_cli.posteriors.exact.peaks import Peaks, climb
 from bpinn_cli.posteriors.exact.progress import MOST_SECONDS, Progress
@@ -22,9 +23,12 @@ from bpinn_cli.posteriors.exact.thinning import thinned
 from bpinn_cli.samplers.base import Outcome
 from bpinn_cli.settings import Settings
 from bpinn_cli.solvers.exact.model import Equations
+from bpinn_cli.solvers.exact.tracks import PASSES
 
 REFINEMENTS = 7
 ERROR_ROUNDS = 2
+ROUGH = 1.0
+"""In posterior sds, the shift on refining at which a chaotic fit can settle."""
 
 
 class ExactSampler:
@@ -51,6 +55,8 @@ class ExactSampler:
                     return self.searcher.descend(state)
                 case "climb":
                     return self.searcher.climb(state)
+                case "follow":
+                    return follow(self.searcher.whole.at(state.resolution), state)
                 case "refine":
                     return self._refine(state, random)
                 case "errors":
@@ -106,39 +112,58 @@ class ExactSampler:
             # The errors say how long the series must be.
             errors = self.errors.select(density, peaks.points[0], random.numpy)
             return replace(state, errors=errors, error_rounds=1, stage="inferring the errors")
+        if track := density.resolution.track:
+            # A rough solver's noise would keep a fit from settling, so that is checked first.
+            if track.passes < PASSES and (finer := self._finer(state, density, peaks, ROUGH)[0]):
+                return finer
+            density, peaks = settled(density, peaks)
         if (
             is_long
+            or track
             or state.refinements
             or state.errors
-            or density.problem is not self.searcher.density.problem
+            or density.problem is not self.searcher.whole.problem
         ):
             refitted, self.density = climb(density, peaks.points, peaks.hits)
             if refitted:
                 density, peaks = self.density, refitted
-        shifts = accuracy.shifts_on_refining(density, peaks.weighty[:4])
-        state = replace(state, peaks=peaks, resolution=density.resolution, shift=max(shifts))
+        finer, shift = self._finer(state, density, peaks, accuracy.ENOUGH)
+        if finer:
+            return finer
+        state = replace(state, peaks=peaks, resolution=density.resolution, shift=shift)
         words = estimate_in_words(density, peaks.points[0], peaks.laws)
-        if state.shift > accuracy.ENOUGH and state.refinements < REFINEMENTS:
-            finer = accuracy.refined(density, peaks.weighty[:4], *shifts)
-            if finer != density.resolution and self._can_solve(density.at(finer), peaks):
-                return replace(
-                    state,
-                    resolution=finer,
-                    refinements=state.refinements + 1,
-                    stage=f"refining the solver. So far {words}",
-                )
         if self.errors.inferred and state.error_rounds < ERROR_ROUNDS:
             return replace(state, task="errors", stage=f"inferring the errors. So far {words}")
         return self._drawer(state).first(replace(state, stage=f"sampling. So far {words}"))
 
-    def _can_solve(self, density: Density, peaks: Peaks) -> bool:
-        """Otherwise the run keeps the resolution that it has, and ends as unresolved."""
-        if density.model.seconds()[0] > MOST_SECONDS / 30:
-            return False
+    def _finer(
+        self, state: Progress, density: Density, peaks: Peaks, enough: float
+    ) -> tuple[Progress | None, float]:
+        """The run at a finer resolution, if it needs one and can have it; and the present shift.
+
+        Otherwise the run keeps the resolution that it has, and may end as unresolved.
+        """
+        shift = max(shifts := accuracy.shifts_on_refining(density, peaks.weighty[:4]))
+        if shift <= enough or state.refinements >= REFINEMENTS:
+            return None, shift
+        finer = density.at(accuracy.refined(density, peaks.weighty[:4], *shifts))
+        if finer is density or finer.model.seconds()[0] > MOST_SECONDS / 30:
+            return None, shift
+        if density.resolution.track:
+            finer, peaks = retracked(finer, peaks, rougher=density) or (finer, peaks)
         # The next step starts from this linearisation, so it costs nothing.
-        predicted = density.linearise(peaks.points[:1])[0]
-        self.density = density
-        return bool(np.isfinite(predicted[: density.outputs.measured]).all())
+        if not np.isfinite(finer.linearise(peaks.points[:1])[0][: finer.outputs.measured]).all():
+            return None, shift
+        self.density = finer
+        words = estimate_in_words(density, peaks.points[0], peaks.laws)
+        return replace(
+            state,
+            peaks=peaks,
+            resolution=finer.resolution,
+            shift=shift,
+            refinements=state.refinements + 1,
+            stage=f"refining the solver. So far {words}",
+        ), shift
 
     def _select_errors(self, state: Progress, random: Random) -> Progress:
         """A likelier error model moves the mode, which then calls for another look."""

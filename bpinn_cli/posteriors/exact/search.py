@@ -7,7 +7,6 @@ itself (randomised maximum likelihood), so that the starts end up spread along a
 
 import math
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -161,6 +160,25 @@ def first_window(density: Density) -> float:
     return float(max(times[int(rows)], distinct[2]))
 
 
+def lost_at(density: Density, w: ndarray, edges: ndarray, fewest: int, share: float) -> int:
+    """The first edge before which a forecast from the first one is lost, on so many rows."""
+    assert density.times is not None
+    predicted = density.predict(w[None], until=edges[-1])[:, 0]
+    likelihoods = [column.likelihood for column in density.columns]
+    errors = np.concatenate(
+        [np.square(predicted[c.mean] - c.values) / (c.values.var() or 1.0) for c in likelihoods]
+    )
+    stretch = np.searchsorted(edges, np.concatenate([density.times[c.mean] for c in likelihoods]))
+    usual = errors[stretch == 0].mean()
+    for index in range(1, len(edges)):
+        if (
+            len(ahead := errors[stretch == index]) >= fewest
+            and not ahead.mean() < share + 2 * usual
+        ):
+            return index
+    return len(edges)
+
+
 def _next_window(density: Density, search: Search) -> float:
     assert density.times is not None
     times, window, structure = density.times, search.window, density.equations.structures[0]
@@ -176,22 +194,9 @@ def _next_window(density: Density, search: Search) -> float:
     reach = max(start + GROWTH * (window - start), later)
     if set(structure.functions.values()) == {structure.space}:
         # An unknown first state may be chaotic, so go only a little beyond what can be forecast.
-        predicted = density.predict(search.points[:1], until=reach)
-        errors = np.concatenate(
-            [
-                np.square(predicted[c.likelihood.mean, 0] - c.likelihood.values)
-                / (c.likelihood.values.var() or 1.0)
-                for c in density.columns
-            ]
-        )
-        own = np.concatenate([times[c.likelihood.mean] for c in density.columns])
         edges = np.linspace(window, reach, 7)
-        usual = errors[own <= window].mean()
-        for low, high in pairwise(edges):
-            ahead = errors[(own > low) & (own <= high)]
-            if len(ahead) > 8 and not ahead.mean() < LOST + 2 * usual:
-                reach = max(float(high), later)
-                break
+        if (lost := lost_at(density, search.points[0], edges, 9, LOST)) < len(edges):
+            reach = max(float(edges[lost]), later)
     return math.inf if (times <= reach).mean() > 0.9 else reach
 
 
@@ -205,6 +210,20 @@ def _moved(search: Search, descent: Descent[Fit]) -> Search:
     return Search(
         descent.at.w.numpy(), search.anchors[starts], descent.hits.numpy(), search.until[starts]
     )
+
+
+def _rescued(density: Density, search: Search) -> Search:
+    """A short window may leave the numbers anywhere, since inner unknowns make up for them.
+
+    So each start goes back to its first numbers, if those forecast the new window better.
+    """
+    numbers, back = np.intersect1d(density.active, density.unknowns.outer), search.points.copy()
+    back[:, numbers] = search.anchors[:, numbers]
+    both = np.vstack([search.points, back])
+    predicted = density.predict(both, until=search.window)
+    energies = density.energy(density.unknowns.standardised(both), predicted, search.window)
+    is_better = np.less(*np.split(energies, 2)[::-1])
+    return replace(search, points=np.where(is_better[:, None], back, search.points))
 
 
 def advance(
@@ -264,6 +283,8 @@ def advance(
         search = replace(
             search, until=np.where(np.isinf(search.until), math.inf, _next_window(density, search))
         )
+        if density.unknowns.coefficients and len(search.points) > 1:
+            search = _rescued(density, search)
         # A front may form in the new window, which the present mesh would not survive.
         for _ in range(4 * any(density.resolution.edges)):
             before = density.resolution

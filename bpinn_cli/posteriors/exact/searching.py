@@ -10,9 +10,11 @@ from bpinn_cli.noise.patterns import has_pattern
 from bpinn_cli.numerics.random import Random
 from bpinn_cli.posteriors.exact import accuracy, search
 from bpinn_cli.posteriors.exact.density import Density
+from bpinn_cli.posteriors.exact.following import horizon_of
 from bpinn_cli.posteriors.exact.outcome import estimate_in_words
 from bpinn_cli.posteriors.exact.peaks import MATTERS, Peaks, along_ridges, climb
 from bpinn_cli.posteriors.exact.progress import CHEAP, Progress
+from bpinn_cli.posteriors.exact.thinning import shortened
 from bpinn_cli.samplers.mixture import Mixture
 from bpinn_cli.solvers.exact.solver import Resolution
 
@@ -21,18 +23,26 @@ SEARCHES = 4
 
 class Searcher:
     def __init__(self, density: Density) -> None:
-        self.density = density
+        self.whole = self.density = density
+        self._horizon = math.inf
 
     def _at(self, resolution: Resolution) -> Density:
         self.density = self.density.at(resolution)
         return self.density
+
+    def _for(self, state: Progress) -> Density:
+        if (horizon := math.inf if state.horizon is None else state.horizon) != self._horizon:
+            equations, self._horizon = self.whole.equations, horizon
+            own = shortened(equations, horizon) if math.isfinite(horizon) else equations
+            self.density = Density(own, state.resolution, reported=False)
+        return self._at(state.resolution)
 
     def _again(self, state: Progress) -> Progress:
         """After a search that came to nothing."""
         if state.searches < SEARCHES:
             return replace(state, task="begin", stage="searching again, from more starts")
         if state.peaks:
-            return replace(state, task="refine")
+            return self._found(state)
         raise InputError(
             "the equations could not be solved, or gave impossible values for the measurements, "
             "anywhere that the "
@@ -40,7 +50,7 @@ class Searcher:
         )
 
     def begin(self, state: Progress, random: Random) -> Progress:
-        found = search.begin(self._at(state.resolution), state.searches, random)
+        found = search.begin(self._for(state), state.searches, random)
         state = replace(state, searches=state.searches + 1)
         if found is None:
             return self._again(state)
@@ -55,8 +65,8 @@ class Searcher:
 
     def descend(self, state: Progress) -> Progress:
         assert state.search
-        density = self._at(state.resolution)
-        is_last = math.isinf(state.search.window)
+        density = self._for(state)
+        is_last = math.isinf(window := state.search.window)
         moved, resolution, descent = search.advance(
             density, state.search, density.model.seconds()[0] < CHEAP
         )
@@ -72,6 +82,13 @@ class Searcher:
         if not len(moved.points):
             return self._again(state)
         words = estimate_in_words(after, moved.points[0])
+        if not is_last and state.horizon is None and not state.peaks:
+            best = moved.points[np.argmin(moved.until)]
+            if (horizon := horizon_of(after, best, window, moved.window)) is not None:
+                until = np.full_like(moved.until, math.inf)
+                state = replace(
+                    state, horizon=max(horizon, window), search=replace(moved, until=until)
+                )
         if not is_last:
             return replace(state, stage=f"fitting a longer stretch of the record. So far {words}")
         ridges = along_ridges(after, descent, moved.anchors)
@@ -89,7 +106,7 @@ class Searcher:
     def climb(self, state: Progress) -> Progress:
         assert state.search
         density, points, hits = (
-            self._at(state.resolution),
+            self._for(state),
             state.search.points,
             state.search.hits,
         )
@@ -126,7 +143,10 @@ class Searcher:
                 "of the posterior, so others may have been missed. Narrow the priors where you can."
             )
             state = replace(state, doubts=[*state.doubts, ("unconverged", doubt)])
-        return replace(state, task="refine", stage=f"checking the solver's error. So far {words}")
+        return self._found(replace(state, stage=f"checking the solver's error. So far {words}"))
+
+    def _found(self, state: Progress) -> Progress:
+        return replace(state, task="follow" if math.isfinite(self._horizon) else "refine")
 
     def _is_lucky(self, state: Progress) -> bool:
         assert state.peaks

@@ -9,16 +9,19 @@ from bpinn_cli.problem.schema import Observation
 from bpinn_cli.solvers.exact.model import Equations
 
 ROWS = 5000
+FEWEST = 3
 
 
 def _some(observation: Observation) -> Observation:
-    data = observation.data
-    if len(data.values) <= ROWS:
+    if (count := len(observation.data.values)) <= ROWS:
         return observation
     # At random, since every k-th row could alias a cycle, or keep one sensor alone.
-    rows = torch.from_numpy(
-        np.sort(np.random.default_rng(0).choice(len(data.values), ROWS, replace=False))
-    )
+    rows = np.sort(np.random.default_rng(0).choice(count, ROWS, replace=False))
+    return _with_rows(observation, torch.from_numpy(rows))
+
+
+def _with_rows(observation: Observation, rows: torch.Tensor) -> Observation:
+    data = observation.data
     kept = replace(
         data,
         points=data.points[rows],
@@ -41,3 +44,15 @@ def thinned(equations: Equations) -> Equations:
     return Equations(
         replace(problem, observations=tuple(map(_some, problem.observations))), equations.typical
     )
+
+
+def shortened(equations: Equations, end: float) -> Equations:
+    """With the measurements up to this time, and at least the first few of each column."""
+    problem, kept = equations.problem, []
+    axis = problem.domain.coordinates.index(equations.structures[0].time or "")
+    for observation in problem.observations:
+        times = observation.data.points[:, axis]
+        kept.append(
+            _with_rows(observation, times <= max(end, float(times.sort().values[:FEWEST].max())))
+        )
+    return Equations(replace(problem, observations=tuple(kept)), equations.typical)

@@ -79,10 +79,7 @@ class SolvedDraws:
 
     def _batches(self, part: int) -> list[tuple[ndarray, slice]]:
         """The columns and the groups of each solve. Every one has the leaders."""
-        room, (columns, groups) = (
-            self.equations.solver(part, self.resolution).room(self.resolution.steps),
-            self.shape,
-        )
+        room, (columns, groups) = self.equations.room(part, self.resolution), self.shape
         return [
             (np.append(0, np.arange(1, columns)[followers]), some)
             for followers in pieces(columns - 1, room)

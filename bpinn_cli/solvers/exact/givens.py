@@ -26,7 +26,7 @@ type Values = dict[str, Any]
 class Batch:
     """Unknown numbers as (C, G), and each function's coefficients as (J, C, G)."""
 
-    values: Mapping[str, ndarray]
+    values: dict[str, ndarray]
     columns: int
     groups: int
 

@@ -6,7 +6,7 @@ from numpy import ndarray
 from bpinn_cli.solvers.exact.givens import Batch
 from bpinn_cli.solvers.exact.jumps import Events, Sampled, Sampling, Start
 from bpinn_cli.solvers.exact.solution import Steps
-from bpinn_cli.solvers.exact.stepping import Allowance, Front, Pace, Stepper
+from bpinn_cli.solvers.exact.stepping import Allowance, Front, Guide, Pace, Stepper
 from bpinn_cli.solvers.exact.system import Layout
 from bpinn_cli.solvers.exact.typical import Typical
 
@@ -15,8 +15,13 @@ NEGLIGIBLE = 1e-9
 """
 BLOW_UP = 1e15
 """A solve is given up at this many times the larger of one and a field's typical size."""
+RUNAWAY, COLLAPSED = 100.0, 1e-3
+"""On a mesh, where steps are costly, it is given up sooner: at this many times its first or typical
+size, if its steps have also shrunk to this share of the time since the last switch."""
 START = "start()"
 """The name under which a batch may bring its first state."""
+GROUP = "group()"
+"""That under which a guided batch has its groups' numbers."""
 
 
 class Marcher:
@@ -38,6 +43,9 @@ class Marcher:
 
     def _begin(self, batch: Batch, knots: ndarray, breaks: ndarray, pace: Pace) -> Front:
         groups = batch.groups
+        if pace.guide:
+            nodes = pace.guide.times[:, None, None] + 0 * knots[:1]
+            knots = np.sort(np.concatenate([knots, nodes]), 0)
         if self.events.events:
             # A moment before the start, so that a measurement there sees the state before an event.
             knots = np.concatenate([knots[:1] - 1e3 * self.nudge, knots])
@@ -82,6 +90,13 @@ class Marcher:
             self.events.apply(index, list(levels[:, :, None]), batch.take(own), times, breaks)
             front.state[..., own] = levels
 
+    def _steer(self, front: Front, batch: Batch, groups: ndarray, guide: Guide) -> None:
+        is_due = np.abs(guide.times[:, None] - front.t[groups]) <= 4 * self.nudge
+        for index in np.flatnonzero(is_due.any(1)).tolist():
+            own = groups[is_due[index]]
+            ids = batch.values[GROUP][0, own]
+            front.state[..., own] = guide.steer(index, front.state[..., own], batch, ids)
+
     def __call__(
         self, method: Stepper, batch: Batch, knots: ndarray, breaks: ndarray, pace: Pace
     ) -> tuple[Steps, ndarray]:
@@ -89,6 +104,7 @@ class Marcher:
         front, records, unsuited = self._begin(batch, knots, breaks, pace), [], []
         shares, shortest = method.shares[None, :, None, None], 100 * self.nudge
         limit = BLOW_UP * np.maximum(self.allowance.typical, 1.0) / self.allowance.mask
+        runaway = RUNAWAY * np.maximum(self.allowance.typical, front.peak) / self.allowance.mask
         is_going = np.isfinite(front.state[:, :, 0]).all((0, 1))
         for _ in range(pace.most):
             is_going &= front.segment < len(front.knots) - 1
@@ -125,6 +141,10 @@ class Marcher:
                 np.where(is_last & (growth > 1), np.maximum(front.h, wanted), wanted), pace.longest
             )
             is_going = np.where(is_taken, (trial.sizes < limit).all((0, 1)), h > shortest)
+            if self.layout.has_space:
+                is_going &= ~(is_taken & (h < COLLAPSED * (front.t - begin[0]))) | (
+                    trial.sizes < runaway[..., front.ids]
+                ).all((0, 1))
             if trial.is_unsuited.any():
                 unsuited += front.ids[trial.is_unsuited].tolist()
                 is_going &= ~trial.is_unsuited
@@ -134,14 +154,9 @@ class Marcher:
 
             nodes, levels, memory = trial.finish()
             taken = slice(None) if is_taken.all() else is_taken
-            records.append(
-                (
-                    front.ids[taken],
-                    starts.T[taken],
-                    widths.T[taken],
-                    nodes[..., taken].transpose(3, 1, 0, 2),
-                )
-            )
+            if not (pace.guide and pace.guide.is_all):
+                kept = nodes[..., taken].transpose(3, 1, 0, 2)
+                records.append((front.ids[taken], starts.T[taken], widths.T[taken], kept))
             for level, reached in zip(front.state, levels, strict=True):
                 np.copyto(level, reached, where=is_taken)
             front.memory = np.where(is_taken & ~is_last, memory, 0.0)
@@ -152,4 +167,6 @@ class Marcher:
                 self._next_segment(front, arrived)
                 if len(front.event_times):
                     self._jump(front, batch, arrived, end)
+                if pace.guide:
+                    self._steer(front, batch, arrived, pace.guide)
         return Steps.in_order(records), np.array(sorted(unsuited), int)

@@ -63,18 +63,17 @@ def first_mesh(shares: ndarray, known: Callable[[ndarray], ndarray]) -> Mesh:
     return Mesh(tuple(edges.tolist()))
 
 
-def _wanted_lengths(solution: Solution, tolerance: float) -> ndarray:
+def _wanted_lengths(solution: Solution, tolerance: float, share: float) -> ndarray:
     """For each element, the length at which its error would be `tolerance` of the field's size.
 
     The error is judged by the last two terms of the solution's Chebyshev series on the element:
     two, since symmetry can remove either. It is averaged over time, so that a rough start, which
-    soon
-    decays, costs little.
+    soon decays, costs little.
     """
     layout, steps, mesh = solution.layout, solution.steps, solution.layout.mesh
     assert mesh
     lengths, middles = np.diff(mesh.array), (mesh.array[1:] + mesh.array[:-1]) / 2
-    wanted = np.full(mesh.elements, np.inf)
+    found = []
     weights = steps.widths[:, 0] / steps.widths[:, 0].sum()
     for name, spline in layout.splines.items():
         if layout.states[name].is_flux:
@@ -96,17 +95,22 @@ def _wanted_lengths(solution: Solution, tolerance: float) -> ndarray:
         errors = np.sqrt((np.square(DECAY * before) + np.square(last)) @ weights) * DECAY ** max(
             0, POINTS - degree
         )
-        wanted = np.minimum(
-            wanted, lengths * (tolerance / (errors + 1e-300)) ** (1 / (degree + 0.5))
-        )
-    return wanted.clip(lengths / 4, 1.5 * lengths)
+        found.append((errors + 1e-300, degree + 0.5))
+    if share < 1:
+        # The mesh may be finer than its tolerance, for the sake of an unknown function.
+        tolerance = min(tolerance, share * max(errors.max() for errors, _ in found))
+    factors = [(tolerance / errors) ** (1 / order) for errors, order in found]
+    return lengths * np.min(factors, 0).clip(1 / 4, 1.5)
 
 
-def adapted(solution: Solution, tolerance: float, longest: float) -> Mesh:
+def adapted(solution: Solution, tolerance: float, longest: float, share: float) -> Mesh:
     """Elements with equal errors, none longer than `longest` of the domain."""
     mesh = solution.layout.mesh
     assert mesh
-    wanted, middles = _wanted_lengths(solution, tolerance), (mesh.array[1:] + mesh.array[:-1]) / 2
+    wanted, middles = (
+        _wanted_lengths(solution, tolerance, share),
+        (mesh.array[1:] + mesh.array[:-1]) / 2,
+    )
     shares = np.diff(solution.breaks[:, 0, 0]).clip(1e-300)
     pieces = []
     for segment, share in enumerate(shares / shares.sum()):

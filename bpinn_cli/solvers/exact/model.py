@@ -25,6 +25,7 @@ from bpinn_cli.solvers.exact.solver import FIRST_TOLERANCE, Edges, Resolution, S
 from bpinn_cli.solvers.exact.splines import Mesh
 from bpinn_cli.solvers.exact.stacks import Stack, kind_of
 from bpinn_cli.solvers.exact.structure import analyse
+from bpinn_cli.solvers.exact.tracks import PASSES
 from bpinn_cli.solvers.exact.typical import Typical
 from bpinn_cli.solvers.exact.unknowns import Priors, Unknowns
 
@@ -108,6 +109,10 @@ class Equations:
     def solver(self, part: int, resolution: Resolution) -> Solver:
         return self._solver(part, resolution.edges[part], tuple(resolution.terms.items()))
 
+    def room(self, part: int, resolution: Resolution) -> int:
+        """How many solutions are held at once. On a track each batch costs more passes."""
+        return self.solver(part, resolution).room(resolution.steps) * (2 if resolution.track else 1)
+
     @cached_property
     def stacks(self) -> dict[int, Stack]:
         """Of each experiment that is solved with others."""
@@ -158,7 +163,7 @@ class Model:
         most_steps: int,
     ) -> None:
         self.equations, self.resolution, self.outputs = equations, resolution, outputs
-        self.most_steps = most_steps
+        self.most_steps, self.most = most_steps, max(most_steps, 8 * resolution.steps)
         self.unknowns = Unknowns(equations.priors, resolution.terms)
         self.solvers = [equations.solver(p, resolution) for p in range(len(equations.structures))]
         coordinates, self.size = equations.problem.domain.coordinates, 0
@@ -216,6 +221,7 @@ class Model:
             sum(own.stop - own.start for own, *_ in self.queries[part]),
         )
         size, steps = solver.layout.size * solver.stages, self.resolution.steps
+        steps *= PASSES if self.resolution.track else 1
         if solver.structure.planar:
             lead, follow = cast("PlaneSolver", solver).seconds(self.resolution)
             return lead + 3e-7 * rows, follow + 3e-8 * rows
@@ -236,12 +242,11 @@ class Model:
         )
 
     def room(self, part: int) -> int:
-        """How many solutions are held at once."""
-        return self.solvers[part].room(self.resolution.steps)
+        return self.equations.room(part, self.resolution)
 
     def _solutions(self, jobs: Sequence[Job], tangent: bool) -> list[Solution]:
         """Of one job, or of several whose experiments are in one stack."""
-        most, given = max(self.most_steps, 8 * self.resolution.steps), []
+        most, given = self.most, []
         for job in jobs:
             w = job.points()
             values = self.unknowns.values(w, job.part)
@@ -396,9 +401,10 @@ class Model:
 
 
 def finer_in_time(resolution: Resolution) -> Resolution:
-    """Steps of about half the length."""
+    """Steps of about half the length, and more passes along any track."""
     tolerance = max(resolution.time_tolerance / (10 if any(resolution.edges) else 30), 1e-12)
-    return replace(resolution, time_tolerance=tolerance, steps=2 * resolution.steps - 1)
+    steps, track = 2 * resolution.steps - 1, resolution.track and resolution.track.closer()
+    return replace(resolution, time_tolerance=tolerance, steps=steps, track=track)
 
 
 def finer_in_space(resolution: Resolution) -> Resolution:

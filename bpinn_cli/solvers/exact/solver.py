@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 from numpy import ndarray
@@ -19,16 +19,17 @@ from bpinn_cli.solvers.exact.givens import Batch, Givens, Setting
 from bpinn_cli.solvers.exact.implicit import Implicit
 from bpinn_cli.solvers.exact.invariant import Grid, Invariant, kinds_of
 from bpinn_cli.solvers.exact.jumps import check_events
-from bpinn_cli.solvers.exact.marching import Marcher
+from bpinn_cli.solvers.exact.marching import GROUP, Marcher
 from bpinn_cli.solvers.exact.queries import Query
 from bpinn_cli.solvers.exact.radau import radau
 from bpinn_cli.solvers.exact.solution import Solution, Steps
 from bpinn_cli.solvers.exact.splines import Mesh, from_mesh
 from bpinn_cli.solvers.exact.steady import solve_steady
-from bpinn_cli.solvers.exact.stepping import Pace, Stepper
+from bpinn_cli.solvers.exact.stepping import Guide, Pace, Stepper
 from bpinn_cli.solvers.exact.structure import Unsuitable
 from bpinn_cli.solvers.exact.switches import Switches, centres, corners, kinks
 from bpinn_cli.solvers.exact.system import Discretised, Layout, System
+from bpinn_cli.solvers.exact.tracks import March, Track, Tracker
 from bpinn_cli.solvers.exact.typical import Typical
 
 type Edges = tuple[float, ...] | Triangulation
@@ -49,7 +50,8 @@ class Resolution:
 
     The tolerances are relative. `edges` has each experiment's mesh, and `terms` the length of each
     unknown function's series. `steps` is what a solve is expected to take, for planning its cost.
-    Where a problem `is_stiff`, neither explicit steps nor a reduced basis are tried.
+    Where a problem `is_stiff`, neither explicit steps nor a reduced basis are tried. Where it is
+    chaotic, solves keep to a `track`.
     """
 
     time_tolerance: float
@@ -58,6 +60,7 @@ class Resolution:
     terms: Mapping[str, int]
     steps: int = 30
     is_stiff: bool = False
+    track: Track | None = None
 
 
 class Solver:
@@ -68,6 +71,7 @@ class Solver:
         self.of_space = [*held, *self.structure.initial, *(event.value for event in events)]
         self.knots = self.breaks = None
         self.query = cache(partial(Query, setting))
+        self.tracker = lru_cache(2)(lambda track: Tracker(self.layout, track))
         if time := self.structure.time:
             along = Symbol(time)
             zeros = kinks(held) | centres(held, along) | {along - event.time for event in events}
@@ -151,14 +155,34 @@ class Solver:
         own = used & self.structure.functions.keys()
         return waves * min((self.setting.wavelength(f, coordinate) for f in own), default=math.inf)
 
-    def _breaks(self, batch: Batch) -> ndarray:
+    def breaks_of(self, batch: Batch) -> ndarray:
         return self.breaks(batch) if self.breaks else np.zeros((2, 1, 1))
 
     def solve(
         self, batch: Batch, resolution: Resolution, until: ndarray | float, most: int, tangent: bool
     ) -> Solution:
         """`most` steps are allowed, beyond those that switches and unknown functions call for."""
-        breaks = self._breaks(batch)
+        march = self.marching(resolution, until, most, tangent)
+        if resolution.track:
+            return self.tracker(resolution.track).solve(batch, tangent, march)
+        return march.solve(batch, None)
+
+    def marching(
+        self, resolution: Resolution, until: ndarray | float, most: int, tangent: bool
+    ) -> March:
+        key = (resolution.time_tolerance, resolution.is_stiff, np.ravel(until).tolist(), most)
+        return March(partial(self._solve, resolution, until, most, tangent), key)
+
+    def _solve(
+        self,
+        resolution: Resolution,
+        until: ndarray | float,
+        most: int,
+        tangent: bool,
+        batch: Batch,
+        guide: Guide | None,
+    ) -> Solution:
+        breaks = self.breaks_of(batch)
         if self.mesh and len(breaks) != self.mesh.segments + 1:
             # The number of interfaces depends on the unknowns.
             breaks = np.full((self.mesh.segments + 1, 1, 1), np.nan)
@@ -183,12 +207,16 @@ class Solver:
             care = (resolution.time_tolerance / FIRST_TOLERANCE) ** 0.1
             longest = care * min(span / LEAST_STEPS, self._longest(marcher.time, method.order / 8))
             allowed = most + 20 * self.knot_count + round(span / longest)
-            pace = Pace(
-                resolution.time_tolerance, longest * care**4 / 16, longest, until, allowed, tangent
-            )
+            first = longest * care**4 / 16
+            pace = Pace(resolution.time_tolerance, first, longest, until, allowed, tangent, guide)
             return marcher(method, batch, self.knots(batch), breaks, pace)
 
-        steps, stiff = march(explicit or Implicit(self.system, marcher.allowance), batch, until)
+        if guide:
+            groups = np.tile(np.arange(batch.groups), (batch.columns, 1))
+            batch = replace(batch, values={**batch.values, GROUP: groups})
+        # A guide may change the values of the batch that is marched.
+        method = explicit or Implicit(self.system, marcher.allowance)
+        steps, stiff = march(method, replace(batch, values=dict(batch.values)), until)
         if len(stiff):
             ends = until[stiff] if isinstance(until, ndarray) else until
             steps = steps.replaced(
@@ -224,7 +252,7 @@ class Solver:
         formula, givens, breaks = (
             ArrayFormula(parts),
             Givens(self.setting, parts),
-            self._breaks(batch),
+            self.breaks_of(batch),
         )
         times = {time: np.linspace(*self.setting.interval(time), 5)[:, None, None]} if time else {}
 
@@ -242,8 +270,8 @@ class Solver:
         return mesh.edges
 
     def adapted_mesh(self, solution: Solution, tolerance: float, share: float) -> Edges:
-        """`share` is how much of its present error should be left. Here the tolerance says that."""
+        """`share` is how much of its present error may be left, besides meeting the tolerance."""
         assert self.breaks
         lower, upper = self.breaks.interval
         longest = min(self._longest(self.breaks.coordinate, 1.0) / (upper - lower), 1 / 4)
-        return meshing.adapted(solution, tolerance, longest).edges
+        return meshing.adapted(solution, tolerance, longest, share).edges

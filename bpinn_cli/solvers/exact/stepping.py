@@ -14,6 +14,18 @@ from bpinn_cli.solvers.exact.typical import Typical
 
 
 @dataclass(frozen=True)
+class Guide:
+    """At each of its times, `steer(index, state, batch, groups)` gives those groups' new state.
+
+    If it `is_all` that a march is for, no steps are kept.
+    """
+
+    times: ndarray
+    steer: Callable[[int, ndarray, Batch, ndarray], ndarray]
+    is_all: bool = False
+
+
+@dataclass(frozen=True)
 class Pace:
     """`tolerance` is relative. A group fails once it has tried `most` steps."""
 
@@ -23,6 +35,7 @@ class Pace:
     until: ndarray | float
     most: int
     tangent: bool
+    guide: Guide | None = None
 
 
 @dataclass

@@ -5,9 +5,9 @@ solved for, and each further level is the integral of the one before. A level is
 n coefficients at S stages.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 from typing import Protocol
 
@@ -32,12 +32,17 @@ class Reading:
     space_order: int
     source: int | sparse.csr_array
 
-    @cached_property
-    def dense(self) -> tuple[slice, ndarray] | None:
-        """At a single place, the few coefficients that count, which is quicker than the matrix."""
-        if isinstance(self.source, int) or self.source.shape[0] > 1:
-            return None
-        return slice(self.source.indices[0], self.source.indices[-1] + 1), self.source.data[None]
+
+SMALL = 10_000
+"""A matrix of up to so many entries multiplies faster when it is dense."""
+
+
+def _stacked(readings: Sequence[Reading]) -> tuple[slice, sparse.csr_array | ndarray]:
+    """The coefficients that count, and one matrix on them for all these readings."""
+    matrix = sparse.vstack([r.source for r in readings if not isinstance(r.source, int)], "csr")
+    used = slice(matrix.indices.min(), matrix.indices.max() + 1)
+    matrix = matrix[:, used]
+    return used, matrix.toarray() if math.prod(matrix.shape) <= SMALL else matrix
 
 
 def stretch(reading: Reading) -> str:
@@ -93,6 +98,9 @@ class Block:
         self.expressions = expressions
         self._placed: tuple[ndarray, Values] | None = None
         self.readings = [layout.reading(jet, places) for jet in jets]
+        levels = {r.level for r in self.readings if layout.mesh}
+        at_levels = {i: [r for r in self.readings if r.level == i] for i in levels}
+        self._by_level = [(i, own, _stacked(own)) for i, own in at_levels.items()]
         self.rows = [
             slice(first + i * len(places), first + (i + 1) * len(places))
             for i in range(len(expressions))
@@ -122,21 +130,17 @@ class Block:
 
     def read(self, levels: Sequence[ndarray], given: Values) -> Values:
         values = dict(given)
+        for index, readings, (used, matrix) in self._by_level:
+            level = levels[index][used]
+            found = matrix @ level.reshape(len(level), -1)
+            found = found.reshape(len(readings), -1, *level.shape[1:])
+            for reading, value in zip(readings, found, strict=True):
+                if reading.space_order:
+                    value *= given[stretch(reading)]
+                values[reading.symbol] = value
         for reading in self.readings:
-            level, source = levels[reading.level], reading.source
-            if isinstance(source, int):
-                values[reading.symbol] = level[source : source + 1]
-                continue
-            if reading.dense is None:
-                value = source @ level.reshape(len(level), -1)
-            else:
-                value = reading.dense[1] @ level[reading.dense[0]].reshape(
-                    reading.dense[1].shape[1], -1
-                )
-            value = value.reshape(-1, *level.shape[1:])
-            if reading.space_order:
-                value *= given[stretch(reading)]
-            values[reading.symbol] = value
+            if isinstance(source := reading.source, int):
+                values[reading.symbol] = levels[reading.level][source : source + 1]
         return values
 
 
