@@ -1,5 +1,8 @@
 """Error models: their algebra against dense matrices, and what runs make of them."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +17,7 @@ from bpinn_cli.noise.level import Level
 from bpinn_cli.noise.rows import APART, Rows
 from bpinn_cli.noise.selection import select
 from bpinn_cli.problem.priors import uniform
+from bpinn_cli.problem.reader import read_problem
 
 DECAY = """
 domain: {t: [0, 3]}
@@ -182,3 +186,15 @@ observations: [{file: data.csv, column: u}]
     found, v = result["errors"]["u"]["probabilities"], result["parameters"]["v"]
     assert found["lags"] > 0.9 and found["correlated"] > 0.9
     assert v["q025"] < 2.5 < v["q975"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    "BPINN_REFERENCE_DATA" not in os.environ, reason="BPINN_REFERENCE_DATA is not set"
+)
+def test_the_sand_column_has_lags_and_no_draw_needs_its_own_solve():
+    folder = Path(os.environ["BPINN_REFERENCE_DATA"]) / "sand_column"
+    result = summary(read_problem(folder / "problem.yaml"))
+    assert result["status"] == "ok" and result["errors"]["u"]["probabilities"]["lags"] > 0.9
+    assert 0.005 < result["parameters"]["v"]["sd"] < 0.05
+    assert result["proposals"] == 0

@@ -36,7 +36,8 @@ EMULATED = 1.5e-3
 """Estimated seconds a solve, above which an emulator is worth fitting."""
 BENT = 0.4
 """The variance of the linear model's log weights, from which a second solve for each draw pays."""
-EMULATIONS = 5
+EMULATIONS, SUSPICIOUS = 5, 2
+"""The most checks of an emulator, and the failure at which the solver is checked instead."""
 REDRAWS = 2
 AMPLE_ESS, AMPLE_SECONDS = 4000, 1.5
 """Sampling goes on beyond the least ESS to this one, or to what heavy tails call for, while it has
@@ -174,6 +175,9 @@ class Drawer:
             emulator, is_close = checked(targets, state.emulator, answer)
             state = replace(state, emulator=emulator, emulations=state.emulations + 1)
             if not is_close:
+                # More solves cannot help where it is their own errors that no polynomial follows.
+                if state.emulations == SUSPICIOUS and (again := self._redrawn(state, answer)[0]):
+                    return again
                 return (
                     replace(state, rounds=[], seconds=0.0)
                     if state.emulations < EMULATIONS
@@ -248,34 +252,34 @@ class Drawer:
             exhausted=True,
         )
 
+    def _redrawn(self, state: Progress, answer: Answer) -> tuple[Progress | None, float]:
+        """The state to sample again from, if the draws need a finer solver; and their shift."""
+        targets, density = self.targets, self.targets.density
+        shift = shift_on_draws(targets, answer, 64 if targets.seconds("exact") < CHEAP else 8)
+        if not (shift > TOLERATED_SHIFT / 1.5 and state.redraws < REDRAWS and answer.ess > 100):
+            return None, shift
+        w = density.unknowns.centred(answer.z[:12])
+        finer = accuracy.refined(density, w, shift, 2 * shift * any(density.resolution.edges))
+        emulator = state.emulator and Emulator.of(
+            density.at(finer), targets.peaks.laws, state.emulator.w
+        )
+        return replace(
+            state,
+            resolution=finer,
+            emulator=emulator,
+            rounds=[],
+            seconds=0.0,
+            redraws=state.redraws + 1,
+            stage="refining the solver for the draws",
+        ), shift
+
     def _finish(self, state: Progress, estimate: Estimate, answer: Answer) -> Progress:
-        targets, doubts = self.targets, list(state.doubts)
-        density, shift = targets.density, state.shift
+        targets, doubts, shift = self.targets, list(state.doubts), state.shift
         # The mode's check already covers a posterior over which the model is linear.
         if not answer.is_linear and shift < TOLERATED_SHIFT:
-            shift = shift_on_draws(targets, answer, 64 if targets.seconds("exact") < CHEAP else 8)
-            if shift > TOLERATED_SHIFT / 1.5 and state.redraws < REDRAWS and answer.ess > 100:
-                finer = accuracy.refined(
-                    density,
-                    density.unknowns.centred(answer.z[:12]),
-                    shift,
-                    2 * shift * any(density.resolution.edges),
-                )
-                if state.emulator:
-                    state = replace(
-                        state,
-                        emulator=Emulator.of(
-                            density.at(finer), targets.peaks.laws, state.emulator.w
-                        ),
-                    )
-                return replace(
-                    state,
-                    resolution=finer,
-                    rounds=[],
-                    seconds=0.0,
-                    redraws=state.redraws + 1,
-                    stage="refining the solver for the draws",
-                )
+            again, shift = self._redrawn(state, answer)
+            if again:
+                return again
         if not _is_sound(estimate):
             doubt = (
                 "the importance weights have a heavy tail, so part of the posterior may be "
