@@ -10,6 +10,7 @@ from numpy import ndarray
 from sympy import Expr, Symbol
 from torch import Tensor
 
+from bpinn_cli.numerics.memory import BUDGET
 from bpinn_cli.numerics.random import spread
 from bpinn_cli.numerics.workers import pieces
 from bpinn_cli.problem.schema import Problem
@@ -20,7 +21,8 @@ from bpinn_cli.solvers.exact.solver import Resolution
 
 PATIENCE = 30
 """A draw may take this many times the usual number of steps."""
-REMEMBERED_BATCHES = 3
+REMEMBERED_BATCHES, REMEMBERED = 3, 6 * BUDGET
+"""So many batches' solutions are kept, or more if they hold no more than so many numbers."""
 
 
 @dataclass(frozen=True)
@@ -94,16 +96,16 @@ class SolvedDraws:
             self.equations.solver(part, self.resolution),
             300 + PATIENCE * self.resolution.steps,
         )
-        whole, batches, solutions = (
-            self.equations.batch(part, self.values, self.shape),
-            self._batches(part),
-            [],
-        )
+        whole, batches = self.equations.batch(part, self.values, self.shape), self._batches(part)
+        size = 0
+        solutions: list[Solution] = []
         for columns, groups in batches:
             solution = solver.solve(
                 whole.take(groups).select(columns), self.resolution, math.inf, most, True
             )
-            solutions += [solution] * (len(batches) <= REMEMBERED_BATCHES)
+            size += solution.size
+            is_kept = len(batches) <= REMEMBERED_BATCHES or size <= REMEMBERED
+            solutions = [*solutions, solution] if is_kept else []
             yield solution
         if solutions:
             self._solutions.clear()
