@@ -83,6 +83,17 @@ def _far_points(targets: Targets, ridges: Mixture | None) -> ndarray:
     return np.vstack([*ends, ridges.centres[:8]] if ridges else ends)
 
 
+def _shift_left(values: ndarray, log_weights: ndarray) -> float:
+    """In sds, how far these centred log weights of the first draws would move any 95% interval.
+
+    To first order the mean of any f moves by Cov(f, log weight).
+    """
+    sds = values.std(0)
+    standard = np.nan_to_num((values[: len(log_weights)] - values.mean(0)) / sds)[:, sds > 0]
+    of_mean, of_variance = (np.abs(log_weights @ standard**k) / len(standard) for k in (1, 2))
+    return float(np.maximum(of_mean, of_variance).max(initial=0))
+
+
 def from_linear_model(
     targets: Targets,
     estimate: Estimate,
@@ -94,7 +105,8 @@ def from_linear_model(
 
     Some of its draws are solved exactly. A regression of their log weights on the unknown numbers
     and their squares then reweights all the draws. With the linear model as a control variate, m
-    solves whose log weights have variance v leave the error of m / v independent draws.
+    solves whose log weights have variance v leave the error of m / v independent draws. What
+    the regression leaves must not move an inner unknown or a field.
     """
     density, linearised = targets.density, targets.linearised()
     unknowns, stated = density.unknowns, len(density.unknowns.stated)
@@ -146,6 +158,10 @@ def from_linear_model(
     features = np.column_stack([np.ones(count), standard, standard**2 - 1])
     features = features[:, : 1 if len(changes) < 3 * features.shape[1] else None]
     slopes = np.linalg.lstsq(features[: len(changes)], changes)[0]
+    left = changes - features[: len(changes)] @ slopes
+    shown = np.hstack([z[:, :stated], predicted])
+    if _shift_left(shown, left) > TOLERATED_SHIFT / 1.5:
+        return None, variance
     tilted = resample(features @ slopes, count, generator)
     ess = 1 / (1 / _effective(chosen[tilted]) + variance / max(len(changes) - features.shape[1], 1))
     log_evidence = estimate.log_evidence + float(log_sum_exp(changes)) - math.log(len(changes))

@@ -29,10 +29,12 @@ INFORMED = 0.5
 """In prior sds. The search can have met the modes of a parameter only if it is narrower."""
 
 
-def horizon_of(density: Density, w: ndarray, fitted: float, until: float) -> float | None:
+def horizon_of(
+    density: Density, w: ndarray, fitted: float, until: float, lasting: bool = True
+) -> float | None:
     """How far a search can go, if the solution at w is chaotic."""
     model, until = density.model, min(until, density.horizon)
-    if not (can_be_chaotic(model) and (rate := growth_rate(model, w, fitted, until))):
+    if not (can_be_chaotic(model) and (rate := growth_rate(model, w, fitted, until, lasting))):
         return None
     return model.solvers[0].marcher.lower + SEARCHED / rate
 
@@ -110,7 +112,7 @@ def follow(density: Density, state: Progress) -> Progress:
     searched = state.horizon
     if track:
         found = retracked(density, peaks, track.times[-1])
-    elif (horizon := horizon_of(density, peaks.points[0], searched, math.inf)) is None:
+    elif (horizon := horizon_of(density, peaks.points[0], searched, math.inf, False)) is None:
         # Only a poor fit was chaotic.
         resolution, stage = state.resolution, "searching the whole record"
         return Progress(resolution=resolution, horizon=math.inf, stage=stage)

@@ -17,8 +17,8 @@ from bpinn_cli.solvers.exact.tracks import Track, numbers_of, with_numbers
 
 DISTURBANCE, SATURATED = 1e-9, 1e-3
 """Relative changes of a state: the first that is followed, and the last that is still linear."""
-CHAOTIC = 30.0
-"""The least growth that counts. A power of time up to the square fails the test of its middle."""
+FASTER = 1.5
+"""A drift in phase grows in proportion to time. Chaos grows at least this much faster."""
 AT_REST = 2.0
 """A fit whose path is shorter than this many times its size says too little of its growth."""
 MARGIN = 7.0
@@ -51,11 +51,14 @@ def _batch(model: Model, w: ndarray) -> Batch:
     return model.equations.batch(0, model.unknowns.values(w[:, None]), (len(w), 1))
 
 
-def growth_rate(model: Model, w: ndarray, fitted: float, until: float) -> float:
+def growth_rate(
+    model: Model, w: ndarray, fitted: float, until: float, lasting: bool = True
+) -> float:
     """The rate at which a small change of the first state grows, or zero if not exponentially.
 
     Changes are relative to each field's size so far, so growth from a small start does not count.
-    Nor does the fall from an unstable rest, up to the time to which w was `fitted`.
+    Nor does the fall from an unstable rest, up to the time to which w was `fitted`. Growth that
+    is `lasting` goes on in the second half.
     """
     solver, twice = model.solvers[0], _batch(model, np.array([w, w]))
     start = solver.marcher.initial(twice, solver.breaks_of(twice))
@@ -69,13 +72,13 @@ def growth_rate(model: Model, w: ndarray, fitted: float, until: float) -> float:
     changes = (largest(np.abs(other - own)) / (sizes + 1e-300)).max(0)
     times = steps.starts[:, 0] + steps.widths[:, 0] - solver.marcher.lower
     end = times[np.argmax(np.append(changes[:-1], np.inf) > SATURATED)]
-    # Medians, since a mere shift in time is a large change wherever a field moves fast.
-    first, second, third, last = np.median(
+    # Medians, since a mere shift in time is a large change wherever a field moves fast. The
+    # quarters' middles are at times 1, 3, 5 and 7.
+    first, second, _, last = np.median(
         np.interp(np.linspace(0, end, 200), times, changes).reshape(4, -1), 1
     )
-    half = math.sqrt(CHAOTIC)
-    is_steady = last > CHAOTIC * first > 0 and third > half * first and last > half * second
-    rate = math.log(last / first) / (0.75 * end) if is_steady else 0.0
+    is_fast = last / 7 > FASTER * max(first, lasting * second / 3) and first > 0
+    rate = math.log(last / first) / (0.75 * end) if is_fast else 0.0
     moves = largest(np.abs(own - steps.nodes[:, 0, :, 0].T)) / (sizes + 1e-300)
     return rate if moves.max(0)[steps.starts[:, 0] < fitted].sum() > AT_REST else 0.0
 
