@@ -5,7 +5,7 @@ It has either the weights of networks, or the unknowns from which the exact solv
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +38,12 @@ def save_networks(path: Path, predictor: Predictor) -> None:
                 arrays |= {} if changes is None else {f"changes{index}": changes.numpy()}
             case SolvedDraws(equations, resolution, values, shape, mixing):
                 about: dict[str, Any] = {
-                    "resolution": asdict(resolution),
+                    "resolution": asdict(replace(resolution, track=None)),
                     "scales": equations.typical.scales,
                 }
+                if resolution.track:
+                    about["track"], own = resolution.track.record()
+                    arrays |= {f"track {name}": values for name, values in own.items()}
                 about |= {"names": list(values), "shape": shape}
                 arrays["solved"] = json.dumps(about, default=np.ndarray.tolist)
                 arrays |= {f"values{i}": own for i, own in enumerate(values.values())}
@@ -91,7 +94,12 @@ def _solved(arrays: Mapping[str, np.ndarray], problem: Problem) -> Sequence[Fiel
         Triangulation.from_record(own) if isinstance(own, dict) else tuple(own)
         for own in about["resolution"]["edges"]
     )
-    track = (record := about["resolution"].get("track")) and Track.from_record(record)
+    track = None
+    if record := about.get("track"):
+        own = {
+            key.removeprefix("track "): v for key, v in arrays.items() if key.startswith("track ")
+        }
+        track = Track(**record | own | {"edges": tuple(record["edges"])})
     resolution = Resolution(**about["resolution"] | {"edges": edges, "track": track})
     values = {name: arrays[f"values{index}"] for index, name in enumerate(about["names"])}
     equations = Equations(problem, Typical(problem, about["scales"]))

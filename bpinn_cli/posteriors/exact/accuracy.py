@@ -115,7 +115,7 @@ def refined(density: Density, w: ndarray, in_time: float, in_space: float) -> Re
             return new
         return density.model.at(new).adapted(w[:PLANAR_POINTS], share=AIM / in_space)
     for attempt in range(4):
-        share = 1.0 if attempt else new.space_tolerance / old.space_tolerance
+        share = 1.0 if attempt or in_space <= ENOUGH else max(AIM / in_space, 5e-4)
         new = density.model.at(new).adapted(w, share=share)
         if in_space <= ENOUGH:
             return replace(new, edges=old.edges)

@@ -131,6 +131,9 @@ def follow(density: Density, state: Progress) -> Progress:
     density, peaks = found
     track = density.resolution.track
     assert track
+    # The solver's error is judged at a fit, and the last stretch has only been forecast.
+    if track.times[-1] >= last and len(w := fit(density, peaks.points, TRIALS, damping=0.01).at.w):
+        peaks = peaks.moved_to(w[0].numpy())
     words = estimate_in_words(density, peaks.points[0])
     return replace(
         state,

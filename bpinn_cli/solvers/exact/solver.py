@@ -71,7 +71,7 @@ class Solver:
         self.of_space = [*held, *self.structure.initial, *(event.value for event in events)]
         self.knots = self.breaks = None
         self.query = cache(partial(Query, setting))
-        self.tracker = lru_cache(2)(lambda track: Tracker(self.layout, track))
+        self.tracker = lru_cache(1)(lambda track: Tracker(self.layout, track))
         if time := self.structure.time:
             along = Symbol(time)
             zeros = kinks(held) | centres(held, along) | {along - event.time for event in events}

@@ -12,7 +12,7 @@ posterior sd, and the posterior is nearly normal where it was a thin curved shee
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -61,10 +61,11 @@ class Track:
     backs: ndarray
     passes: int = PASSES
 
-    @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> Track:
-        arrays = {key: np.array(own) for key, own in record.items() if isinstance(own, list)}
-        return cls(**{**record, **arrays, "edges": tuple(record["edges"])})
+    def record(self) -> tuple[dict[str, Any], dict[str, ndarray]]:
+        """Its fields that are small, and its arrays."""
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays = {name: value for name, value in own.items() if isinstance(value, ndarray)}
+        return {name: own[name] for name in own if name not in arrays}, arrays
 
     def closer(self) -> Track:
         return replace(self, passes=2 * self.passes)
