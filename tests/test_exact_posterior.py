@@ -7,6 +7,7 @@ from scipy import special, stats
 from support import assert_moments, inference, summary, with_data
 
 from bpinn_cli.errors import InputError
+from bpinn_cli.posteriors.exact.answer import shift_left
 from bpinn_cli.problem.language.calculus import Jet
 from trials.runner import Trial, run_trial
 
@@ -218,3 +219,10 @@ def test_an_sd_that_rare_draws_decide_is_right(tmp_path, seed):
 def test_a_subjects_forecast_is_not_taken_from_the_linear_model(tmp_path):
     """This one's linear band for a concentration reaches below zero."""
     assert run_trial(Trial("population", seed=7331), tmp_path).is_ok_and_right
+
+
+def test_weights_that_a_regression_leaves_show_a_shift_of_any_quantity():
+    values = np.column_stack([noise(9000).reshape(-1, 3) * [1, 1e-6, 50], np.ones(3000)])
+    assert shift_left(values, 0.5 * noise(2000, seed=1)) < 0.05
+    # A normal law tilted by exp(z / 2) moves by half an sd.
+    assert shift_left(values, values[:2000, 1] / 2e-6) == pytest.approx(0.5, abs=0.05)

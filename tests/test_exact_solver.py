@@ -217,6 +217,18 @@ def test_a_blow_up_spoils_only_its_own_later_values(tmp_path):
     assert (np.isnan(values[:, 0]) == (t > 1 / 1.05)).all()
 
 
+@pytest.mark.parametrize(("source", "is_finite"), [("u^2", False), ("9*u", True)])
+def test_on_a_mesh_a_blow_up_is_left_early_and_mere_growth_is_not(tmp_path, source, is_finite):
+    text = TX + f"equations: [u_t = k*u_xx + {source}]\n" + ends("u_x = 0", "u_x = 0", "u = 1")
+    equations = Equations(problem_of(tmp_path, text)[0])
+    model = Model(equations, equations.first_resolution(), [], 500)
+    batch = equations.batch(0, model.unknowns.values(np.zeros((1, 1, 1))), (1, 1))
+    solution = model.solvers[0].solve(batch, model.resolution, np.inf, 500, False)
+    last = solution.steps.nodes[-1, -1].mean()
+    assert solution.reach == pytest.approx(2 if is_finite else 1, rel=0.01)
+    assert last == pytest.approx(exp(18), rel=0.01) if is_finite else last < 1e6
+
+
 @pytest.mark.parametrize(
     ("text", "missing", "surplus"),
     [

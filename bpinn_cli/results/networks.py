@@ -42,8 +42,8 @@ def save_networks(path: Path, predictor: Predictor) -> None:
                     "scales": equations.typical.scales,
                 }
                 if resolution.track:
-                    about["track"], own = resolution.track.record()
-                    arrays |= {f"track {name}": values for name, values in own.items()}
+                    about["track"], tracked = resolution.track.record()
+                    arrays |= {f"track {name}": values for name, values in tracked.items()}
                 about |= {"names": list(values), "shape": shape}
                 arrays["solved"] = json.dumps(about, default=np.ndarray.tolist)
                 arrays |= {f"values{i}": own for i, own in enumerate(values.values())}

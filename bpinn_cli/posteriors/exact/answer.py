@@ -83,13 +83,13 @@ def _far_points(targets: Targets, ridges: Mixture | None) -> ndarray:
     return np.vstack([*ends, ridges.centres[:8]] if ridges else ends)
 
 
-def _shift_left(values: ndarray, log_weights: ndarray) -> float:
+def shift_left(values: ndarray, log_weights: ndarray) -> float:
     """In sds, how far these centred log weights of the first draws would move any 95% interval.
 
     To first order the mean of any f moves by Cov(f, log weight).
     """
-    sds = values.std(0)
-    standard = np.nan_to_num((values[: len(log_weights)] - values.mean(0)) / sds)[:, sds > 0]
+    values = values[:, values.std(0) > 0]
+    standard = (values[: len(log_weights)] - values.mean(0)) / values.std(0)
     of_mean, of_variance = (np.abs(log_weights @ standard**k) / len(standard) for k in (1, 2))
     return float(np.maximum(of_mean, of_variance).max(initial=0))
 
@@ -160,7 +160,7 @@ def from_linear_model(
     slopes = np.linalg.lstsq(features[: len(changes)], changes)[0]
     left = changes - features[: len(changes)] @ slopes
     shown = np.hstack([z[:, :stated], predicted])
-    if _shift_left(shown, left) > TOLERATED_SHIFT / 1.5:
+    if shift_left(shown, left) > TOLERATED_SHIFT / 1.5:
         return None, variance
     tilted = resample(features @ slopes, count, generator)
     ess = 1 / (1 / _effective(chosen[tilted]) + variance / max(len(changes) - features.shape[1], 1))

@@ -15,9 +15,10 @@ NEGLIGIBLE = 1e-9
 """
 BLOW_UP = 1e15
 """A solve is given up at this many times the larger of one and a field's typical size."""
-RUNAWAY, COLLAPSED = 100.0, 1e-3
+RUNAWAY, SOARING, COLLAPSED = 100.0, 1.1, 1e-3
 """On a mesh, where steps are costly, it is given up sooner: at this many times its first or typical
-size, if its steps have also shrunk to this share of the time since the last switch."""
+size, if it grows so much in a step that has shrunk to this share of the time since the last
+switch."""
 START = "start()"
 """The name under which a batch may bring its first state."""
 GROUP = "group()"
@@ -142,9 +143,9 @@ class Marcher:
             )
             is_going = np.where(is_taken, (trial.sizes < limit).all((0, 1)), h > shortest)
             if self.layout.has_space:
-                is_going &= ~(is_taken & (h < COLLAPSED * (front.t - begin[0]))) | (
-                    trial.sizes < runaway[..., front.ids]
-                ).all((0, 1))
+                is_soaring = trial.sizes > np.maximum(runaway[..., front.ids], SOARING * front.peak)
+                is_collapsed = h < COLLAPSED * (front.t - begin[0])
+                is_going &= ~(is_taken & is_collapsed & is_soaring.any((0, 1)))
             if trial.is_unsuited.any():
                 unsuited += front.ids[trial.is_unsuited].tolist()
                 is_going &= ~trial.is_unsuited
