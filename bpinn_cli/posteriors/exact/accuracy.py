@@ -114,9 +114,10 @@ def refined(density: Density, w: ndarray, in_time: float, in_space: float) -> Re
         if in_space <= ENOUGH:
             return new
         return density.model.at(new).adapted(w[:PLANAR_POINTS], share=AIM / in_space)
-    for attempt in range(4):
-        share = 1.0 if attempt or in_space <= ENOUGH else max(AIM / in_space, 5e-4)
-        new = density.model.at(new).adapted(w, share=share)
+    # On a track another round costs more than too many elements do.
+    share = max(AIM / in_space, 5e-4) if old.track and in_space > ENOUGH else 1.0
+    for _ in range(4):
+        new, share = density.model.at(new).adapted(w, share=share), 1.0
         if in_space <= ENOUGH:
             return replace(new, edges=old.edges)
         if sum(map(len, new.edges)) > 1.1 * sum(map(len, old.edges)):
