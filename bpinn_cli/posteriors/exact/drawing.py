@@ -13,6 +13,7 @@ import numpy as np
 
 from bpinn_cli.posteriors.exact import accuracy
 from bpinn_cli.posteriors.exact.answer import (
+    CLOSE,
     Answer,
     checked,
     draw_count,
@@ -37,7 +38,9 @@ EMULATED = 1.5e-3
 BENT = 0.4
 """The variance of the linear model's log weights, from which a second solve for each draw pays."""
 EMULATIONS, SUSPICIOUS = 5, 2
-"""The most checks of an emulator, and the failure at which the solver is checked instead."""
+"""The most checks of an emulator, and the failure from which the solver is checked too. After that
+the solver must be as close as the emulator is asked to be."""
+DRAWS_SHIFT = TOLERATED_SHIFT / 1.5
 REDRAWS = 2
 AMPLE_ESS, AMPLE_SECONDS = 4000, 1.5
 """Sampling goes on beyond the least ESS to this one, or to what heavy tails call for, while it has
@@ -176,7 +179,10 @@ class Drawer:
             state = replace(state, emulator=emulator, emulations=state.emulations + 1)
             if not is_close:
                 # More solves cannot help where it is their own errors that no polynomial follows.
-                if state.emulations == SUSPICIOUS and (again := self._redrawn(state, answer)[0]):
+                enough = CLOSE if state.emulations > SUSPICIOUS else DRAWS_SHIFT
+                if state.emulations >= SUSPICIOUS and (
+                    again := self._redrawn(state, answer, enough)[0]
+                ):
                     return again
                 return (
                     replace(state, rounds=[], seconds=0.0)
@@ -252,11 +258,13 @@ class Drawer:
             exhausted=True,
         )
 
-    def _redrawn(self, state: Progress, answer: Answer) -> tuple[Progress | None, float]:
+    def _redrawn(
+        self, state: Progress, answer: Answer, enough: float = DRAWS_SHIFT
+    ) -> tuple[Progress | None, float]:
         """The state to sample again from, if the draws need a finer solver; and their shift."""
         targets, density = self.targets, self.targets.density
         shift = shift_on_draws(targets, answer, 64 if targets.seconds("exact") < CHEAP else 8)
-        if not (shift > TOLERATED_SHIFT / 1.5 and state.redraws < REDRAWS and answer.ess > 100):
+        if not (shift > enough and state.redraws < REDRAWS and answer.ess > 100):
             return None, shift
         w = density.unknowns.centred(answer.z[:12])
         finer = accuracy.refined(density, w, shift, 2 * shift * any(density.resolution.edges))
