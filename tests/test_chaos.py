@@ -158,7 +158,10 @@ def test_a_chaotic_posterior_and_its_evidence_are_exact_and_predict_from_the_fol
     data, generator = lorenz(tmp_path, 9)[1], np.random.default_rng(0)
     (tmp_path / "problem.yaml").write_text(LORENZ % 9)
     result = api.fit(tmp_path / "problem.yaml", tmp_path / "run", errors="independent")
-    assert result.status == "ok"
+    # So wide a posterior can have a tail that the draws miss, although this one has none.
+    (reason,) = result.summary["reasons"]
+    assert result.status == "unconverged"
+    assert "too wide to be nearly normal" in reason
 
     mean, covariance = TRUE, np.diag([0.2, 0.1, 0.02, 0.5, 0.2, 0.2]) ** 2
     for count in (1500, 500, 500, 2000):

@@ -86,6 +86,7 @@ def conclude(
         *_unmet(density, peaks.points[:1]),
         *_strained_priors(density, answer.z),
         *_hidden_modes(targets),
+        *_bent_track(density, answer),
     ]
     values = unknowns.values(answer.z)
     details = details | {
@@ -186,3 +187,12 @@ def _hidden_modes(targets: Targets) -> list[tuple[str, str]]:
             "Rule some out with a prior or with 'positive'.",
         )
     ]
+
+
+def _bent_track(density: Density, answer: Answer) -> list[tuple[str, str]]:
+    """Far from a track its solves settle slowly, and no check shows a tail that draws then miss."""
+    doubt = (
+        "the record is chaotic, and its posterior is too wide to be nearly normal, so the "
+        "intervals may be too narrow, most of all for the initial state."
+    )
+    return [("unconverged", doubt)] if density.resolution.track and not answer.is_linear else []
